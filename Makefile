@@ -11,7 +11,7 @@ LOCK := $(UV) pip compile pyproject.toml --quiet --universal --generate-hashes -
 INSTALL := $(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 CYTHON_TYPES := $(shell find compiler -name '*.pxd')
 
-.PHONY: serve test test-long fuzz bench openapi operators lock
+.PHONY: serve test test-long fuzz chaos load bench openapi operators lock
 
 serve: $(VENV)/.built
 	@exec $(BIN)/microkiln serve --port $(PORT) $(ARGS)
@@ -30,6 +30,12 @@ fuzz: $(VENV)/.built $(VENV)/.dev
 	$(BIN)/python -m tests.fuzz.run 0 $(COUNT) --jobs 0 $(ARGS)
 	$(BIN)/python -m tests.fuzz.peer 0 $(VELA_COUNT)
 
+chaos: $(VENV)/.built $(VENV)/.dev
+	$(BIN)/python -m tests.service.chaos $(ARGS)
+
+load: $(VENV)/.built $(VENV)/.dev
+	$(BIN)/python -m benchmarks.load $(ARGS)
+
 bench: $(VENV)/.built $(VENV)/.dev
 	$(BIN)/python -m benchmarks.suite $(ARGS)
 	$(BIN)/python -m benchmarks.frontier $(ARGS)
@@ -46,8 +52,8 @@ operators: $(VENV)/.built
 
 # Needs uv. Pinned versions stay as they are; ARGS=--upgrade moves them.
 lock:
-	$(LOCK) --extra build --extra dev --output-file requirements-dev.lock $(ARGS)
-	$(LOCK) --extra build --constraint requirements-dev.lock --output-file requirements.lock $(ARGS)
+	$(LOCK) --extra build --extra s3 --extra dev --output-file requirements-dev.lock $(ARGS)
+	$(LOCK) --extra build --extra s3 --constraint requirements-dev.lock --output-file requirements.lock $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "microkiln needs Python 3.11 or later: set PYTHON=")'

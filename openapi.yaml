@@ -137,6 +137,12 @@ paths:
                 verify:
                   type: boolean
                   description: check the result in the simulator against the reference kernels (default true)
+                require:
+                  type: string
+                  description: a JSON object of max_flash, max_inference_ms, max_cpu_operators and cpu_kernels; unmet, the
+                    job fails
+                  examples:
+                  - ''
               additionalProperties: false
   /v1/jobs:
     post:
@@ -203,6 +209,12 @@ paths:
                 verify:
                   type: boolean
                   description: check the result in the simulator against the reference kernels (default true)
+                require:
+                  type: string
+                  description: a JSON object of max_flash, max_inference_ms, max_cpu_operators and cpu_kernels; unmet, the
+                    job fails
+                  examples:
+                  - ''
               additionalProperties: false
               type: object
               required:

@@ -29,6 +29,23 @@ class ConfigError(InputError):
     code = "invalid_config"
 
 
+class RequirementError(InputError):
+    """The result misses the config's `require`. Its reports are handed out, and nothing that could be flashed."""
+
+    code = "requirement_not_met"
+
+    def __init__(
+        self,
+        message: str,
+        reports: dict[str, bytes],
+        summary: dict[str, Any],
+        warnings: tuple[str, ...],
+        **details: Any,
+    ) -> None:
+        super().__init__(message, **details)
+        self.reports, self.summary, self.warnings = reports, summary, warnings
+
+
 class CompilerError(MicrokilnError):
     """Our fault: a 5xx problem, or exit status 1."""
 

@@ -1,6 +1,5 @@
 """The stages of a compilation: the place to start reading."""
 
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,11 +11,7 @@ from compiler.errors import CompilerError, MicrokilnError, VerificationError
 from compiler.folding import fold_constants
 from compiler.layout import plan_file
 from compiler.passes.optimise import optimise
-from compiler.report.allocation import allocation_report
-from compiler.report.listing import command_listing
-from compiler.report.performance import performance_report
-from compiler.report.summary import summarise
-from compiler.report.warnings import warnings_of
+from compiler.report.files import make_reports
 from compiler.sim.program import load_program
 from compiler.subgraphs import lower_subgraphs
 from compiler.target.config import Config
@@ -34,7 +29,10 @@ class Result:
     warnings: tuple[str, ...]
 
 
-def compile_model(model: bytes, config: Config, on_stage: OnStage = lambda stage: None) -> Result:
+def compile_model(
+    model: bytes, config: Config, on_stage: OnStage = lambda stage: None, samples: bytes | None = None
+) -> Result:
+    """`samples` is a .npz file of the user's own inputs."""
     with _stage("read", on_stage):
         source = read_model(model)
         admitted = admit(source, config)
@@ -58,15 +56,8 @@ def compile_model(model: bytes, config: Config, on_stage: OnStage = lambda stage
             message = f"Verification failed. {verification.message} {advice}cpu_operators, and please report it."
             raise VerificationError(message, verification=verification.to_json())
     with _stage("report", on_stage):
-        reports = {
-            "allocation.json": allocation_report(folded, layout, program.model),
-            "performance.json": performance_report(folded, layout, program),
-            "verification.json": verification.to_json(),
-        }
-        artifacts = {"model.tflite": compiled, **{name: _to_json(report) for name, report in reports.items()}}
-        artifacts["commands.txt"] = command_listing(layout, program).encode()
-        warnings = warnings_of(folded, program, config.target, reports["allocation.json"], reports["verification.json"])
-        return Result(artifacts, summarise(len(compiled), *reports.values()), warnings)
+        reports = make_reports(folded, layout, program, config, verification.to_json(), len(compiled))
+        return Result({"model.tflite": compiled, **reports.files}, reports.summary, reports.warnings)
 
 
 @contextmanager
@@ -84,7 +75,3 @@ def _stage(name: str, on_stage: OnStage) -> Iterator[None]:
             f"The compiler failed in its {name} stage ({error!r}). This is a fault in microkiln: please report it."
         )
         raise CompilerError(message, stage=name) from error
-
-
-def _to_json(report: dict[str, Any]) -> bytes:
-    return json.dumps(report, indent=1).encode() + b"\n"

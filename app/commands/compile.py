@@ -1,13 +1,14 @@
 """`microkiln compile`: one job, in this process."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
-from app.commands.inputs import read_file, resolve_config
+from app.commands.inputs import add_config, read_file, resolve_config
 from app.terminal import complain, say
 from compiler.errors import InputError
 from compiler.pipeline import compile_model
+from compiler.target.settings import KEYS
 from worker.artifacts import MEDIA_TYPES, MODEL
 from worker.store import write_atomically
 from worker.text import printable
@@ -19,6 +20,14 @@ _SUMMARY = """\
   flash         {flash_bytes:,} bytes
   NPU time      {inference_ms:,.3f} ms, {cycles:,} cycles (estimated)
   verification  {verification}"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a quantised .tflite file")
+    parser.add_argument(
+        "-o", "--output", type=Path, default="output", metavar="DIR", help="folder for the artifacts (default output)"
+    )
+    add_config(parser, tuple(KEYS))
 
 
 def run(options: Namespace) -> int:

@@ -1,13 +1,20 @@
 """`microkiln inspect`: what any compiled model holds."""
 
 import json
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-from app.commands.inputs import config_flags, read_file, resolve_config
+from app.commands.inputs import add_config, config_flags, read_file, resolve_config
 from app.terminal import complain, say
 from compiler.report.inspection import format_inspection, inspect_model
 from compiler.sim.program import load_program
 from compiler.tflite.reader import read_model
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("compiled", type=Path, metavar="COMPILED")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_config(parser, ("board", "accelerator", "system", "memory_mode"))
 
 
 def run(options: Namespace) -> int:

@@ -2,14 +2,15 @@
 
 import os
 import socket
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from threading import Thread
 
 import uvicorn
 
 from app.api.application import create_app
-from app.commands.data_dir import prepare_data_dir
+from app.commands.data_dir import add_workers, prepare_data_dir
+from app.commands.inputs import whole_number
 from app.terminal import say
 from compiler.errors import InputError, MicrokilnError
 from worker.jobs import open_jobs
@@ -19,6 +20,11 @@ from worker.processes import Child, running_workers, stop_on_signals, supervise
 from worker.settings import REDIS_URL, read_limits
 
 _HOST = "127.0.0.1"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--port", type=whole_number(0, 65535), default=8000, help="0 picks a free one (default 8000)")
+    add_workers(parser, least=0)
 
 
 def run(options: Namespace) -> int:

@@ -1,12 +1,19 @@
 """`microkiln verify`: any compiled model against its source."""
 
 import json
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from app.commands.inputs import read_file
 from app.terminal import say
 from compiler.verify.verification import verify_model
 from worker.text import printable
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", type=Path, metavar="SOURCE")
+    parser.add_argument("compiled", type=Path, metavar="COMPILED")
+    parser.add_argument("--json", action="store_true", help="print the whole report as JSON")
 
 
 def run(options: Namespace) -> int:

@@ -1,15 +1,19 @@
 """`microkiln worker`: workers alone, for a server that shares their Redis and data folder."""
 
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
-from app.commands.data_dir import prepare_data_dir
+from app.commands.data_dir import add_workers, prepare_data_dir
 from app.terminal import say
 from compiler.errors import InputError
 from worker.jobs import open_jobs
 from worker.logs import configure_logging
 from worker.processes import running_workers, stop_on_signals, supervise
 from worker.settings import REDIS_URL, read_limits
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_workers(parser, least=1)
 
 
 def run(options: Namespace) -> int:

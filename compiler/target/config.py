@@ -7,6 +7,16 @@ from compiler.target.memories import Target
 
 
 @dataclass(frozen=True)
+class Requirements:
+    """What a result must meet for its job to succeed. None asks nothing."""
+
+    max_flash: int | None = None
+    max_inference_ms: float | None = None
+    max_cpu_operators: int | None = None
+    cpu_kernels: tuple[str, ...] | None = None  # the kernels that the firmware has
+
+
+@dataclass(frozen=True)
 class Config:
     target: Target
     optimise: Literal["performance", "size"] = "performance"
@@ -17,3 +27,4 @@ class Config:
     quantised_io: bool = False
     verify: bool = True
     board: str | None = None
+    require: Requirements = Requirements()

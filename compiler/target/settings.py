@@ -15,6 +15,7 @@ from compiler.target.boards import BOARDS, Board
 from compiler.target.config import Config
 from compiler.target.ini import MODE_SECTION, SYSTEM_SECTION, IniFile
 from compiler.target.memories import MEMORY_MODES, SYSTEMS, MemoryKind, MemoryMode, System, Target, default_target
+from compiler.target.requirements import read_requirements, requirements_to_json
 from compiler.target.values import quote
 
 DEFAULT_ACCELERATOR = "ethos-u55-128"
@@ -32,6 +33,7 @@ KEYS = {
     "preserve_inputs": "never reuse an input's memory (default false)",
     "quantised_io": "drop the conversions from and to float at the model's edges (default false)",
     "verify": "check the result in the simulator against the reference kernels (default true)",
+    "require": "a JSON object of max_flash, max_inference_ms, max_cpu_operators and cpu_kernels; unmet, the job fails",
 }
 SWITCHES = ("preserve_inputs", "quantised_io", "verify")
 _STRATEGIES: dict[str, Literal["performance", "size"]] = {"performance": "performance", "size": "size"}
@@ -69,12 +71,14 @@ def read_config(
                 f"arena_cache_size={mode.cache_bytes} is only a hint in this memory mode, and is not applied. "
                 "Set sram_limit to hold the model to a size."
             )
+    require = given.get("require", {})
     config = Config(
         target,
         optimise=values.read_choice("optimise", given.get("optimise", Config.optimise), _STRATEGIES),
         sram_limit=sram_limit,
         cpu_operators=_read_cpu_operators(given.get("cpu_operators", [])),
         board=board.name if board else None,
+        require=read_requirements(require if (members := _as_object("require", require)) is None else members),
         **{key: values.read_boolean(key, given[key]) for key in SWITCHES if key in given},
     )
     return ResolvedConfig(config, tuple(warnings))
@@ -91,6 +95,7 @@ def config_to_json(config: Config) -> dict[str, Any]:
         "sram_limit": config.sram_limit,
         "cpu_operators": "all" if config.cpu_operators == "all" else list(config.cpu_operators),
         **{key: getattr(config, key) for key in SWITCHES},
+        "require": requirements_to_json(config.require),
     }
 
 
