@@ -65,6 +65,9 @@ class Target:
     def memory(self, region: int) -> Memory:
         return self.system.ports[self.port(region)]
 
+    def is_sram(self, region: int) -> bool:
+        return self.memory(region).kind is MemoryKind.SRAM
+
     def bytes_per_cycle(self, port: int) -> float:
         return self.accelerator.bus_bytes * self.system.ports[port].clock_scale
 
