@@ -1,0 +1,3 @@
+"""API keys."""
+
+LOCAL = "local"  # owns what is submitted while the service has no keys
