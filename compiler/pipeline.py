@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from compiler.admission import admit, require_npu_work
 from compiler.assemble import assemble
-from compiler.errors import CompilerError, MicrokilnError, VerificationError
+from compiler.errors import CompilerError, MicrokilnError, RequirementError, VerificationError
 from compiler.folding import fold_constants
+from compiler.gates import unmet
 from compiler.layout import plan_file
 from compiler.passes.optimise import optimise
 from compiler.report.files import make_reports
@@ -57,6 +58,11 @@ def compile_model(
             raise VerificationError(message, verification=verification.to_json())
     with _stage("report", on_stage):
         reports = make_reports(folded, layout, program, config, verification.to_json(), len(compiled))
+        if missed := unmet(config.require, program.model, reports.summary, reports.performance):
+            message = " ".join(each.message for each in missed)
+            message += " No model is handed out: see the reports, then change the model or relax require."
+            details = [asdict(each) for each in missed]
+            raise RequirementError(message, reports.files, reports.summary, reports.warnings, unmet=details)
         return Result({"model.tflite": compiled, **reports.files}, reports.summary, reports.warnings)
 
 

@@ -1,16 +1,73 @@
 """The config's `require` object, to and from JSON."""
 
-from dataclasses import asdict, fields
+import math
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 from compiler.target import values
 from compiler.target.config import Requirements
 
+_TIME = re.compile(r"(.*?)\s*(s|ms|us|µs|)", re.DOTALL)
+_MILLISECONDS = {"": 1, "ms": 1, "s": 1000, "us": 0.001, "µs": 0.001}
+_CUSTOM_PREFIX = "CUSTOM:"  # lets a firmware's own kernel be told from a misspelt name
+_MAX_KERNELS = 500
+
 
 def read_requirements(value: object) -> Requirements:
-    members = values.read_object("require", value, [field.name for field in fields(Requirements)])
-    return Requirements(**members)
+    members = values.read_object("require", value, _READERS)
+    return Requirements(**{key: _READERS[key](f"require.{key}", member) for key, member in members.items()})
 
 
 def requirements_to_json(requirements: Requirements) -> dict[str, Any]:
-    return {key: value for key, value in asdict(requirements).items() if value is not None}
+    members = {key: value for key, value in asdict(requirements).items() if value is not None}
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in members.items()}
+
+
+def kernel_name(operator_type: str, custom_code: str | None) -> str:
+    """An operator's kernel, as `Requirements.cpu_kernels` spells it."""
+    return f"{_CUSTOM_PREFIX}{custom_code or ''}" if operator_type == "CUSTOM" else operator_type
+
+
+def _read_milliseconds(key: str, value: object) -> float:
+    quantity, milliseconds = _TIME.fullmatch(str(value).strip().lower()), math.nan
+    with suppress(ValueError):
+        milliseconds = float(quantity[1]) * _MILLISECONDS[quantity[2]] if quantity else math.nan
+    if not 0 < milliseconds < math.inf:
+        raise values.wrong(key, value, 'Give milliseconds above 0, such as 12.5, or a time such as "500us".')
+    return milliseconds
+
+
+def _read_kernels(key: str, value: object) -> tuple[str, ...]:
+    if isinstance(value, str):
+        is_json = value.lstrip().startswith("[")
+        value = values.parse_json(value, f"Config key {key}") if is_json else value.replace(",", " ").split()
+    if not isinstance(value, list | tuple) or len(value) > _MAX_KERNELS:
+        raise values.wrong(key, value, f'Give a list of up to {_MAX_KERNELS} operator types, such as ["SOFTMAX"].')
+    return tuple(dict.fromkeys(_read_kernel(key, each) for each in value))
+
+
+def _read_kernel(key: str, value: object) -> str:
+    # These load NumPy, which most configs can do without.
+    from compiler.tflite.micro import CUSTOM_KERNELS
+    from compiler.tflite.schema import OPERATOR_NAMES
+
+    name = values.read_name(key, value).strip()
+    if name.upper().startswith(_CUSTOM_PREFIX) and (code := name[len(_CUSTOM_PREFIX) :]):
+        return kernel_name("CUSTOM", code)
+    known = {builtin: builtin for builtin in OPERATOR_NAMES.values() if builtin != "CUSTOM"}
+    known |= {code: kernel_name("CUSTOM", code) for code in sorted(CUSTOM_KERNELS)}
+    if (kernel := values.find(name, known)) is None:
+        cure = f'{values.suggest(name, known)} Write a kernel of your own as "{_CUSTOM_PREFIX}name".'
+        raise values.wrong(key, value, cure)
+    return kernel
+
+
+_READERS: dict[str, Callable[[str, object], Any]] = {
+    "max_flash": values.read_size,
+    "max_inference_ms": _read_milliseconds,
+    "max_cpu_operators": lambda key, value: values.read_count(key, value, 0, "the number of operators"),
+    "cpu_kernels": _read_kernels,
+}

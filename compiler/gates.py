@@ -1,0 +1,74 @@
+"""Holds a result to the config's `require`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from compiler.target.config import Requirements
+from compiler.target.requirements import kernel_name
+from compiler.tflite.model import NPU_OPERATOR, Model
+from compiler.verify.outcome import quoted
+
+Report = Mapping[str, Any]
+
+_MAX_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Unmet:
+    key: str  # within `require`
+    limit: float | list[str]
+    actual: float | list[str]
+    message: str
+
+
+def unmet(requirements: Requirements, model: Model, summary: Report, performance: Report) -> tuple[Unmet, ...]:
+    """`model` is the compiled one."""
+    return (
+        *_flash(requirements.max_flash, summary["flash_bytes"]),
+        *_time(requirements.max_inference_ms, summary["inference_ms"]),
+        *_operators(requirements.max_cpu_operators, performance["cpu_operators"]),
+        *_kernels(requirements.cpu_kernels, model),
+    )
+
+
+def _flash(limit: int | None, size: int) -> Iterator[Unmet]:
+    if limit is not None and size > limit:
+        excess = f"{size - limit:,} ({_share(size, limit)})"
+        yield Unmet("max_flash", limit, size, f"The model takes {size:,} bytes: {excess} over max_flash of {limit:,}.")
+
+
+def _time(limit: float | None, time: float) -> Iterator[Unmet]:
+    if limit is not None and time > limit:
+        excess = f"{time - limit:.3g} ms ({_share(time, limit)})"
+        message = f"The NPU takes an estimated {time:.6g} ms: {excess} over max_inference_ms of {limit:.6g}."
+        yield Unmet("max_inference_ms", limit, time, message)
+
+
+def _operators(limit: int | None, operators: list[Report]) -> Iterator[Unmet]:
+    if limit is not None and (count := len(operators)) > limit:
+        message = (
+            f"{count} {'operator stays' if count == 1 else 'operators stay'} on the CPU "
+            f"({_listed([operator['type'] for operator in operators])}): "
+            f"{count - limit} over max_cpu_operators of {limit}."
+        )
+        yield Unmet("max_cpu_operators", limit, count, message)
+
+
+def _kernels(present: tuple[str, ...] | None, model: Model) -> Iterator[Unmet]:
+    operators = (operator for graph in model.subgraphs for operator in graph.operators)
+    needed = sorted({kernel_name(op.type, op.custom_code) for op in operators if op.custom_code != NPU_OPERATOR})
+    if present is not None and (lacking := [name for name in needed if name not in present]):
+        message = f"The model needs {_listed(lacking)} on the CPU, which cpu_kernels does not list."
+        yield Unmet("cpu_kernels", list(present), needed, message)
+
+
+def _share(actual: float, limit: float) -> str:
+    percent = 100 * (actual - limit) / limit
+    return f"{percent:,.0f}%" if percent >= 10 else f"{percent:.2g}%"
+
+
+def _listed(names: list[str]) -> str:
+    distinct = [name if name.isidentifier() and len(name) < 50 else quoted(name) for name in dict.fromkeys(names)]
+    more = f" and {len(distinct) - _MAX_NAMED} more" if len(distinct) > _MAX_NAMED else ""
+    return ", ".join(distinct[:_MAX_NAMED]) + more
