@@ -1,6 +1,7 @@
 """The files that a job hands out."""
 
 MODEL = "model.tflite"
+REPORT = "report.html"
 BINARY = "application/octet-stream"
 MEDIA_TYPES = {
     MODEL: BINARY,
@@ -8,4 +9,8 @@ MEDIA_TYPES = {
     "performance.json": "application/json",
     "verification.json": "application/json",
     "commands.txt": "text/plain; charset=utf-8",
+    REPORT: "text/html; charset=utf-8",
+    "layers.csv": "text/csv; charset=utf-8",
+    "buffers.csv": "text/csv; charset=utf-8",
+    "firmware.zip": "application/zip",
 }

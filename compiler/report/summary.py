@@ -16,4 +16,5 @@ def summarise(file_bytes: int, allocation: Report, performance: Report, verifica
         "npu_operators": sum(layer["runs_on"] in ("npu", "fused") for layer in performance["layers"]),
         "cpu_operators": len(performance["cpu_operators"]),
         "verification": verification["status"],
+        "advice": [],
     }

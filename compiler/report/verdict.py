@@ -1,0 +1,83 @@
+"""Does it fit, how fast is it, and can it be trusted? One answer, for the page and the terminal alike.
+
+It is drawn from the summary alone, which is all that a client has. An older server's summary lacks some keys.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from compiler.report.wording import counted, duration, percent, size
+
+Tone = Literal["good", "caution", "bad"]
+
+
+class Figure(NamedTuple):
+    label: str
+    value: str
+    note: str
+    share: float | None = None  # of its limit, or of the whole
+
+
+class Verdict(NamedTuple):
+    tone: Tone
+    headline: str
+    figures: tuple[Figure, ...]
+    unmet: tuple[str, ...]
+
+
+def judge(summary: Mapping[str, Any]) -> Verdict:
+    figures = (_sram(summary), _flash(summary), _time(summary), _share(summary), _verification(summary))
+    return Verdict(*_headline(summary), figures, tuple(summary.get("unmet", ())))
+
+
+def _headline(summary: Mapping[str, Any]) -> tuple[Tone, str]:
+    if unmet := summary.get("unmet"):
+        return "bad", f"Misses {counted(len(unmet), 'requirement')}, so no model is handed out."
+    if missing := summary.get("missing_kernels"):
+        return "caution", f"Compiled, but it cannot run until the firmware supplies {', '.join(missing)}."
+    if not summary["cycles"]:
+        return "caution", "Compiled, but nothing runs on the NPU."
+    sram, time = size(summary["sram_bytes"]), duration(summary["inference_ms"])
+    memory = f"{'Needs' if summary.get('sram_limit') is None else 'Fits in'} {sram} of SRAM"
+    if on_cpu := summary["cpu_operators"]:
+        rest = counted(on_cpu, "CPU operator")
+        return "good", f"{memory}, and takes an estimated {time} on {summary['accelerator']}, plus {rest}."
+    return "good", f"{memory}, and runs wholly on {summary['accelerator']} in an estimated {time}."
+
+
+def _sram(summary: Mapping[str, Any]) -> Figure:
+    used, limit = summary["sram_bytes"], summary.get("sram_limit")
+    note = f"{used:,} bytes, " + (f"{percent(used, limit)} of the {size(limit)} limit" if limit else "no limit set")
+    if overhead := summary.get("runtime_overhead_bytes"):
+        note += f"; TFLite Micro adds about {size(overhead)}"
+    return Figure("SRAM", size(used), note, used / limit if limit else None)
+
+
+def _flash(summary: Mapping[str, Any]) -> Figure:
+    used, limit = summary["flash_bytes"], summary.get("max_flash")
+    note = f"{used:,} bytes, " + (f"{percent(used, limit)} of the {size(limit)} limit" if limit else "the whole file")
+    return Figure("Flash", size(used), note, used / limit if limit else None)
+
+
+def _time(summary: Mapping[str, Any]) -> Figure:
+    time, limit = summary["inference_ms"], summary.get("max_inference_ms")
+    note = f"estimated, {summary['cycles']:,} cycles"
+    if limit:
+        note += f", {percent(time, limit)} of the {duration(limit)} limit"
+    if summary["cpu_operators"]:
+        note += "; leaves out CPU operators, whose time is unknown"
+    return Figure("NPU time", duration(time), note, time / limit if limit else None)
+
+
+def _share(summary: Mapping[str, Any]) -> Figure:
+    on_npu, on_cpu = summary["npu_operators"], summary["cpu_operators"]
+    note = f"{on_npu:,} on the NPU, {on_cpu:,} on the CPU"
+    if macs := summary.get("npu_macs", 0) + summary.get("cpu_macs", 0):
+        note += f"; the NPU has {percent(summary['npu_macs'], macs)} of the MACs"
+    return Figure("Operators", f"{percent(on_npu, on_npu + on_cpu)} NPU", note, on_npu / max(on_npu + on_cpu, 1))
+
+
+def _verification(summary: Mapping[str, Any]) -> Figure:
+    status = summary["verification"]
+    notes = {"exact": "equal in every bit to the reference kernels", "skipped": "the result was not checked"}
+    return Figure("Verification", status, notes.get(status, "see verification.json"))

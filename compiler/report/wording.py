@@ -1,0 +1,35 @@
+"""Figures as people read them."""
+
+_KIB, _MIB = 1 << 10, 1 << 20
+
+
+def size(size_bytes: float) -> str:
+    if size_bytes < _KIB:
+        return f"{size_bytes:,.0f} B"
+    unit, name = (_KIB, "KiB") if size_bytes < _MIB else (_MIB, "MiB")
+    return f"{_three_digits(size_bytes / unit)} {name}"
+
+
+def duration(milliseconds: float) -> str:
+    if 0 < milliseconds < 0.1:
+        return f"{_three_digits(milliseconds * 1000)} µs"
+    return f"{_three_digits(milliseconds)} ms"
+
+
+def percent(part: float, whole: float) -> str:
+    """Never 0% for something, nor 100% for less than all."""
+    share = 100 * part / whole if whole else 0
+    if 0 < share < 0.1:
+        return "<0.1%"
+    if 99.9 < share < 100:
+        return ">99.9%"
+    return f"{share:.1f}%" if 0 < share < 10 or 99 < share < 100 else f"{share:.0f}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _three_digits(value: float) -> str:
+    text = f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 1 else 3}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
