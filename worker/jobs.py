@@ -15,7 +15,7 @@ from uuid import uuid4
 
 from redis import Redis, RedisError
 from redis.client import Pipeline
-from rq import Queue
+from rq import Queue, Worker
 from rq.job import JobStatus
 
 from compiler.errors import InputError, MicrokilnError
@@ -25,7 +25,7 @@ from worker import records
 from worker.logs import log
 from worker.problems import Problem, problem
 from worker.records import JobRecord, StoredArtifact, now
-from worker.store import FolderStore, Store
+from worker.store import Store, open_store
 
 # These names are in Redis, and so outlive a release.
 _QUEUE = "microkiln"
@@ -38,22 +38,34 @@ _RETRIES = 1
 
 class Jobs:
     def __init__(self, redis: Redis, store: Store) -> None:
-        self._redis = redis
-        self._store = store
+        self.redis = redis
+        self.store = store
         self.queue = Queue(_QUEUE, connection=redis, serializer="json")
 
-    def submit(self, model: bytes, resolved: ResolvedConfig) -> JobRecord:
+    def submit(self, owner: str, model: bytes, resolved: ResolvedConfig) -> JobRecord:
         digest = sha256(model).hexdigest()
-        self._store.put(f"uploads/{digest}", model)
+        self.store.put(f"uploads/{digest}", model)
         config = config_to_json(resolved.config)
-        record = JobRecord(uuid4().hex, uuid4().hex, now(), config, VERSION, digest, warnings=list(resolved.warnings))
-        with self._redis.pipeline() as transaction:
+        record = JobRecord(
+            uuid4().hex, uuid4().hex, now(), config, VERSION, digest, owner, warnings=list(resolved.warnings)
+        )
+        with self.redis.pipeline() as transaction:
             self._write(transaction, record)
             transaction.execute()
         return record
 
-    def get(self, job_id: str) -> JobRecord | None:
-        stored = self._redis.get(_RECORD.format(job_id))
+    def queue_depth(self) -> int:
+        return self.queue.count
+
+    def live_workers(self) -> int:
+        return len(Worker.all(queue=self.queue, serializer="json"))
+
+    def get(self, owner: str, job_id: str) -> JobRecord | None:
+        record = self._load(job_id)
+        return record if record and record.owner == owner else None
+
+    def _load(self, job_id: str) -> JobRecord | None:
+        stored = self.redis.get(_RECORD.format(job_id))
         return None if stored is None else records.decode(stored)
 
     def model(self, record: JobRecord) -> bytes:
@@ -75,7 +87,7 @@ class Jobs:
     ) -> None:
         stored = {name: StoredArtifact(sha256(data).hexdigest(), len(data)) for name, data in artifacts.items()}
         for name, data in artifacts.items():
-            self._store.put(f"jobs/{record.id}/{stored[name].sha256}", data)
+            self.store.put(f"jobs/{record.id}/{stored[name].sha256}", data)
         outcome: dict[str, Any] = {"artifacts": stored, "summary": summary, "warnings": [*record.warnings, *warnings]}
         self._change(
             record.id,
@@ -112,13 +124,13 @@ class Jobs:
                 self.retry_or_fail(record.id, record.ticket, "its worker was lost")
 
     def _unfinished(self) -> Iterator[JobRecord]:
-        for job_id in self._redis.sscan_iter(_UNFINISHED):
+        for job_id in self.redis.sscan_iter(_UNFINISHED):
             with suppress(records.RecordFormatError):  # a newer worker's to look after
-                if record := self.get(job_id.decode()):
+                if record := self._load(job_id.decode()):
                     yield record
 
     def _read(self, key: str, name: str) -> bytes:
-        if (data := self._store.get(key)) is None:
+        if (data := self.store.get(key)) is None:
             cure = "Give the server and all workers the same --data-dir, and submit the job again."
             raise MicrokilnError(f"The job's {name} is not in the data folder. {cure}", code="data_missing")
         return data
@@ -128,12 +140,12 @@ class Jobs:
 
         def attempt(transaction: Pipeline) -> None:
             nonlocal record
-            old = self.get(job_id)
+            old = self._load(job_id)
             record = change(old) if old and not old.is_finished and old.ticket == ticket else None
             if record:
                 self._write(transaction, record)
 
-        self._redis.transaction(attempt, _RECORD.format(job_id))  # again, if the record changes meanwhile
+        self.redis.transaction(attempt, _RECORD.format(job_id))  # again, if the record changes meanwhile
         if record and (record.is_finished or record.status == "queued"):
             log.info("Job %s %s%s", job_id, record.status, f": {record.error['code']}" if record.error else "")
         return record
@@ -164,7 +176,7 @@ def open_jobs(redis_url: str, data_dir: Path) -> Jobs:
     except (RedisError, ValueError) as error:
         # The URL may hold a password, so it is not shown.
         raise InputError(f"Cannot use the Redis at REDIS_URL: {error} Start it, or correct REDIS_URL.") from error
-    return Jobs(redis, FolderStore(data_dir / "store"))
+    return Jobs(redis, open_store(data_dir))
 
 
 def _queued_again(job: JobRecord) -> JobRecord:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from compiler.errors import MicrokilnError
+from worker.keys import LOCAL
 from worker.problems import Problem
 
 FORMAT = 1
@@ -34,6 +35,7 @@ class JobRecord:
     config: dict[str, Any]
     compiler_version: str
     model_sha256: str
+    owner: str = LOCAL
     status: Status = "queued"
     stage: str | None = None
     started_at: str | None = None

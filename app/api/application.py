@@ -6,8 +6,10 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
-from app.api import info_routes, job_routes
+from app.api import info_routes
+from app.api.backend import Backend
 from app.api.errors import PROBLEM_JSON, handle_errors, refuse_large_uploads
+from app.api.routers import ROUTERS
 from compiler.version import VERSION
 from worker.jobs import Jobs
 from worker.settings import Limits
@@ -21,7 +23,7 @@ _PROBLEM = {
 
 def create_app(jobs: Jobs, limits: Limits, stopping: Event) -> ASGIApp:
     api = create_api(limits)
-    api.state.backend = job_routes.Backend(jobs, stopping)
+    api.state.backend = Backend(jobs, limits, stopping)
     return refuse_large_uploads(api, limits.upload_bytes)
 
 
@@ -37,7 +39,8 @@ def create_api(limits: Limits) -> FastAPI:
         responses={"4XX": _PROBLEM, "5XX": _PROBLEM},  # these also keep FastAPI's own 422 out of the schema
         generate_unique_id_function=lambda route: route.name,
     )
-    api.include_router(job_routes.router)
+    for router in ROUTERS:
+        api.include_router(router)
     api.include_router(info_routes.router)
     handle_errors(api, limits.upload_bytes)
     return api

@@ -5,16 +5,16 @@ import io
 import time
 import zipfile
 from contextlib import suppress
-from dataclasses import dataclass
-from threading import Event
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from redis import RedisError
 
+from app.api.backend import Backend, TheBackend, TheJob, find_job
 from app.api.errors import ApiError, problem_response
 from app.api.negotiation import negotiate
+from app.api.owner import Owner
 from app.api.schemas import Job, job_url, public_job
 from app.api.submission import REQUEST_BODY, read_submission
 from compiler.target.values import quote
@@ -31,19 +31,6 @@ _JOB_HEADERS: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True)
-class Backend:
-    jobs: Jobs
-    stopping: Event  # once it is set, every wait ends
-
-
-async def _backend(request: Request) -> Backend:
-    backend: Backend = request.app.state.backend
-    return backend
-
-
-TheBackend = Annotated[Backend, Depends(_backend)]
-JobId = Annotated[str, Path(alias="id")]
 Wait = Annotated[float, Query(ge=0, le=3600, description="How many seconds to wait for the job to finish.")]
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
@@ -61,14 +48,14 @@ router = APIRouter(prefix="/v1", tags=["jobs"])
         },
     },
 )
-async def compile_model(request: Request, backend: TheBackend, wait: Wait = 300) -> Response:
+async def compile_model(request: Request, backend: TheBackend, owner: Owner, wait: Wait = 300) -> Response:
     """Submits a job and waits for it.
 
     A failed job is answered with its `error`. If the wait runs out, the answer is 504 and the job goes on. Every
     answer about a job has `Location` and `X-Job-Id`.
     """
     media_type = negotiate(", ".join(request.headers.getlist("accept")), (BINARY, _JSON, _ZIP))
-    record = await _wait(request, backend, await _submit(request, backend.jobs), wait)
+    record = await _wait(request, backend, await _submit(request, backend, owner), wait)
     if record.status == "succeeded":
         response = await run_in_threadpool(_result, backend.jobs, record, media_type)
     else:
@@ -84,16 +71,15 @@ async def compile_model(request: Request, backend: TheBackend, wait: Wait = 300)
     openapi_extra={"requestBody": REQUEST_BODY},
     responses={202: {"description": "The job, stored and queued.", "headers": _JOB_HEADERS}},
 )
-async def submit_job(request: Request, response: Response, backend: TheBackend) -> Job:
+async def submit_job(request: Request, response: Response, backend: TheBackend, owner: Owner) -> Job:
     """Submits a job and answers at once."""
-    record = await _submit(request, backend.jobs)
+    record = await _submit(request, backend, owner)
     response.headers.update(_job_headers(record))
     return public_job(record)
 
 
 @router.get("/jobs/{id}", response_description="The job, finished or not.")
-async def get_job(request: Request, backend: TheBackend, job_id: JobId, wait: Wait = 0) -> Job:
-    record = await run_in_threadpool(_find, backend.jobs, job_id)
+async def get_job(request: Request, backend: TheBackend, record: TheJob, wait: Wait = 0) -> Job:
     return public_job(await _wait(request, backend, record, wait))
 
 
@@ -102,8 +88,7 @@ async def get_job(request: Request, backend: TheBackend, job_id: JobId, wait: Wa
     response_class=Response,
     responses={200: {"description": "The file.", "content": {media_type: {} for media_type in MEDIA_TYPES.values()}}},
 )
-def get_artifact(backend: TheBackend, job_id: JobId, name: str) -> Response:
-    record = _find(backend.jobs, job_id)
+def get_artifact(backend: TheBackend, record: TheJob, name: str) -> Response:
     if not record.is_finished:
         raise ApiError(409, "job_not_finished", f"The job is still {record.status}. Get {job_url(record)}?wait=60.")
     if name not in record.artifacts:
@@ -112,15 +97,9 @@ def get_artifact(backend: TheBackend, job_id: JobId, name: str) -> Response:
     return _artifact(backend.jobs, record, name)
 
 
-async def _submit(request: Request, jobs: Jobs) -> JobRecord:
-    submission = await read_submission(request)
-    return await run_in_threadpool(jobs.submit, submission.model, submission.resolved)
-
-
-def _find(jobs: Jobs, job_id: str) -> JobRecord:
-    if (record := jobs.get(job_id)) is None:
-        raise ApiError(404, "job_not_found", f"There is no job {quote(job_id)}. Check the id.")
-    return record
+async def _submit(request: Request, backend: Backend, owner: str) -> JobRecord:
+    submission = await read_submission(request, backend.limits)
+    return await run_in_threadpool(backend.jobs.submit, owner, submission.model, submission.resolved)
 
 
 async def _wait(request: Request, backend: Backend, record: JobRecord, seconds: float) -> JobRecord:
@@ -131,7 +110,7 @@ async def _wait(request: Request, backend: Backend, record: JobRecord, seconds: 
             break
         await asyncio.sleep(min(0.02 + waited / 20, 0.5, seconds - waited))
         with suppress(RedisError):  # the job outlasts a restart of Redis, so the wait does too
-            record = await run_in_threadpool(_find, backend.jobs, record.id)
+            record = await run_in_threadpool(find_job, backend, record.owner, record.id)
     return record
 
 

@@ -10,6 +10,7 @@ from app.api.errors import ApiError
 from app.api.model_check import check_model
 from compiler.target.settings import KEYS, MAX_CONFIG_BYTES, SWITCHES, ResolvedConfig, read_config
 from compiler.target.values import check_keys, quote
+from worker.settings import Limits
 
 _MULTIPART = "multipart/form-data"
 _HOW = "With curl: -F model=@model.tflite"
@@ -37,14 +38,14 @@ class Submission:
     resolved: ResolvedConfig
 
 
-async def read_submission(request: Request) -> Submission:
+async def read_submission(request: Request, limits: Limits) -> Submission:
     if not request.headers.get("content-type", "").lower().startswith(_MULTIPART):
         raise ApiError(415, "unsupported_media_type", f"Send the model as {_MULTIPART}. {_HOW}")
     async with request.form(max_files=16, max_fields=256, max_part_size=MAX_CONFIG_BYTES) as form:
-        return await run_in_threadpool(_read_form, form)
+        return await run_in_threadpool(_read_form, form, limits)
 
 
-def _read_form(form: FormData) -> Submission:
+def _read_form(form: FormData, limits: Limits) -> Submission:
     fields: dict[str, UploadFile | str] = {}
     for name, value in form.multi_items():
         # A browser sends a file input that was left alone as an empty file with no name.
@@ -64,7 +65,7 @@ def _read_form(form: FormData) -> Submission:
             raise ApiError(422, "invalid_request", f"The field {name} is a file. Send it as text, or inside config.")
     resolved = read_config(_config_bytes(config), fields)
     data = model.file.read()
-    check_model(data)
+    check_model(data, limits)
     return Submission(data, resolved)
 
 

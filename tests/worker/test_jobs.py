@@ -33,39 +33,39 @@ def test_a_newer_format_is_refused_and_a_newer_field_is_not():
 
 
 def test_a_job_starts_once_and_finishes_once(jobs):
-    job = jobs.submit(b"model", read_config())
+    job = jobs.submit("local", b"model", read_config())
     running = jobs.start(job.id, job.ticket)
     assert jobs.start(job.id, job.ticket) is None
     jobs.succeed(running, {"model.tflite": b"first"}, {}, ())
     jobs.succeed(running, {"model.tflite": b"second"}, {}, ())
     jobs.fail(job.id, job.ticket, problem(500, "late", "Too late."))
-    assert jobs.artifact(jobs.get(job.id), "model.tflite") == b"first"
+    assert jobs.artifact(jobs.get("local", job.id), "model.tflite") == b"first"
 
 
 def test_a_run_that_was_given_up_changes_nothing(jobs):
-    job = jobs.submit(b"model", read_config())
+    job = jobs.submit("local", b"model", read_config())
     given_up = jobs.start(job.id, job.ticket)
     jobs.retry_or_fail(job.id, job.ticket, "lost")
     jobs.succeed(given_up, {}, {}, ())
-    assert jobs.get(job.id).status == "queued"
+    assert jobs.get("local", job.id).status == "queued"
 
 
 def test_only_a_job_that_the_queue_forgot_is_queued_again(jobs):
-    kept, lost = (jobs.submit(b"model", read_config()) for _ in range(2))
+    kept, lost = (jobs.submit("local", b"model", read_config()) for _ in range(2))
     jobs.queue.fetch_job(lost.ticket).delete()
     jobs.recover_lost()
-    assert jobs.queue.job_ids == [kept.ticket, jobs.get(lost.id).ticket]
+    assert jobs.queue.job_ids == [kept.ticket, jobs.get("local", lost.id).ticket]
 
 
 def test_a_job_outlasts_a_killed_redis_even_in_a_folder_too_deep_for_a_socket(tmp_path):
     require_redis()
     folder = tmp_path / ("déep #? " * 15)
     with private_redis(folder) as redis:
-        job = open_jobs(redis.url, folder).submit(b"model", read_config())
+        job = open_jobs(redis.url, folder).submit("local", b"model", read_config())
         redis.child.process.kill()
     with private_redis(folder) as redis:
         jobs = open_jobs(redis.url, folder)
-        assert (jobs.get(job.id), jobs.model(job), jobs.queue.job_ids) == (job, b"model", [job.ticket])
+        assert (jobs.get("local", job.id), jobs.model(job), jobs.queue.job_ids) == (job, b"model", [job.ticket])
 
 
 def test_a_second_redis_is_refused_the_folder(redis_url, tmp_path):

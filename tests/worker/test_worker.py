@@ -16,17 +16,17 @@ def worker(redis_url, tmp_path):
 
 
 def submit(jobs, cue=None):
-    return jobs.submit(small_model(), read_config(None, {"sram_limit": cue and cue.value})).id
+    return jobs.submit("local", small_model(), read_config(None, {"sram_limit": cue and cue.value})).id
 
 
 def outcome(jobs, job_id):
-    eventually(lambda: jobs.get(job_id).is_finished)
-    return jobs.get(job_id)
+    eventually(lambda: jobs.get("local", job_id).is_finished)
+    return jobs.get("local", job_id)
 
 
 def held_job(jobs, worker):
     job_id = submit(jobs, Cue.HOLD)
-    eventually(lambda: jobs.get(job_id).stage == "rigged")
+    eventually(lambda: jobs.get("local", job_id).stage == "rigged")
     (horse,) = children_of(worker.pid)
     return job_id, horse
 
@@ -63,7 +63,7 @@ def test_a_stopped_worker_hands_its_job_back(jobs, worker):
     worker.terminate()
     assert worker.wait() == 0
     assert not alive([horse])
-    job = jobs.get(job_id)
+    job = jobs.get("local", job_id)
     assert (job.status, job.crashes, jobs.queue.job_ids) == ("queued", 0, [job.ticket])
 
 
