@@ -110,8 +110,9 @@ def _service_descriptions() -> Any:
     from botocore.loaders import create_loader
 
     loader = create_loader()
-    for name in ("endpoints", "partitions", "sdk-default-configuration"):
-        loader.load_data_with_path(name)
+    loader.load_data_with_path("endpoints")
+    for part in ("service-2", "endpoint-rule-set-1"):
+        loader.load_service_model("s3", part, api_version=None)  # as botocore asks: it caches by the arguments
     return loader
 
 

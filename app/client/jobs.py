@@ -1,0 +1,105 @@
+"""A job on a server, from upload to download. Nothing that the server says is taken on trust."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any
+from uuid import uuid4
+
+import httpx2
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from app.client.connection import Connection
+from compiler.errors import MicrokilnError
+
+_POLL_SECONDS = 5
+_CANCEL_SECONDS = 5
+_DOWNLOAD_TRIES = 2
+
+
+class Artifact(BaseModel):
+    sha256: str
+
+
+class Problem(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    status: int
+    code: str
+    detail: str
+
+
+class Progress(BaseModel):
+    status: str
+    stage: str | None = None
+
+
+class Job(Progress):
+    """Only what the client needs, so that it works with servers of other releases."""
+
+    id: str = Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")
+    cached: bool = False
+    summary: dict[str, Any] | None
+    warnings: list[str]
+    error: Problem | None
+    artifacts: dict[str, Artifact]
+
+    @property
+    def path(self) -> str:
+        """Made here and not read from the answer, so that the key goes to no other server."""
+        return f"/v1/jobs/{self.id}"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+def submit(server: Connection, fields: Mapping[str, Any], files: Mapping[str, tuple[str, bytes]]) -> Job:
+    headers = {"Idempotency-Key": uuid4().hex}  # a retry gets the job of a try whose answer was lost
+    return _read_job(server, server.request("POST", "/v1/jobs", data=fields, files=files, headers=headers))
+
+
+def wait(server: Connection, job: Job, on_stage: Callable[[str], None]) -> Job:
+    while not job.is_finished:
+        on_stage(job.stage or job.status)
+        if finished := _follow_events(server, job, on_stage):
+            return finished
+        # The stream broke, or a proxy does not pass it. This request has the retries, and sets the loop's pace.
+        job = _read_job(server, server.request("GET", job.path, params={"wait": _POLL_SECONDS}))
+        if not job.is_finished:
+            time.sleep(0.2)  # a server that is stopping ends every wait at once
+    return job
+
+
+def download(server: Connection, job: Job, name: str) -> bytes:
+    for _ in range(_DOWNLOAD_TRIES):
+        data = server.request("GET", f"{job.path}/artifacts/{name}")
+        if sha256(data).hexdigest() == job.artifacts[name].sha256:
+            return data
+    cure = "Check any proxy on the way and the server's store, and submit again with --no-cache."
+    message = f"The {name} that arrived is not the one that the job made: its SHA-256 differs. {cure}"
+    raise MicrokilnError(message, code="damaged_artifact")
+
+
+def cancel(server: Connection, job: Job) -> Job:
+    """Tries once and briefly: someone is waiting to leave."""
+    return _read_job(server, server.request_once("POST", f"{job.path}/cancel", timeout=_CANCEL_SECONDS))
+
+
+def _follow_events(server: Connection, job: Job, on_stage: Callable[[str], None]) -> Job | None:
+    with suppress(httpx2.HTTPError, ValidationError), server.http.sse(f"{job.path}/events") as events:
+        for event in events:
+            if event.event == "done":
+                return Job.model_validate_json(event.data)
+            if event.event == "stage":
+                progress = Progress.model_validate_json(event.data)
+                on_stage(progress.stage or progress.status)
+    return None
+
+
+def _read_job(server: Connection, body: bytes) -> Job:
+    try:
+        return Job.model_validate_json(body)
+    except ValidationError as error:
+        raise server.stranger("something that is not a job") from error
