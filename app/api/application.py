@@ -6,9 +6,16 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
-from app.api import info_routes
+from app.api import access_routes, info_routes, probe_routes
+from app.api.access import Access
 from app.api.backend import Backend
-from app.api.errors import PROBLEM_JSON, handle_errors, refuse_large_uploads
+from app.api.browsers import Cors
+from app.api.errors import PROBLEM_JSON, handle_errors
+from app.api.gate import Gate
+from app.api.policy import Policy
+from app.api.prometheus import create_registry
+from app.api.readiness import Readiness
+from app.api.request_log import RequestLog
 from app.api.routers import ROUTERS
 from compiler.version import VERSION
 from worker.jobs import Jobs
@@ -21,10 +28,14 @@ _PROBLEM = {
 }
 
 
-def create_app(jobs: Jobs, limits: Limits, stopping: Event) -> ASGIApp:
+def create_app(jobs: Jobs, limits: Limits, stopping: Event, policy: Policy) -> ASGIApp:
     api = create_api(limits)
     api.state.backend = Backend(jobs, limits, stopping)
-    return refuse_large_uploads(api, limits.upload_bytes)
+    api.state.access = access = Access(jobs.redis, limits, policy)
+    api.state.readiness = Readiness(jobs)
+    api.state.registry = registry = create_registry(jobs)
+    # These wrap FastAPI whole, so that even its answer to a fault has an id and can be read by a web tool.
+    return RequestLog(Cors(Gate(api, access, limits.upload_bytes), policy), registry)
 
 
 def create_api(limits: Limits) -> FastAPI:
@@ -39,8 +50,7 @@ def create_api(limits: Limits) -> FastAPI:
         responses={"4XX": _PROBLEM, "5XX": _PROBLEM},  # these also keep FastAPI's own 422 out of the schema
         generate_unique_id_function=lambda route: route.name,
     )
-    for router in ROUTERS:
+    for router in (*ROUTERS, access_routes.router, info_routes.router, probe_routes.router):
         api.include_router(router)
-    api.include_router(info_routes.router)
     handle_errors(api, limits.upload_bytes)
     return api

@@ -6,10 +6,8 @@ from collections.abc import Mapping
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from redis import RedisError
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from compiler.errors import MicrokilnError
 from worker.logs import log
@@ -19,26 +17,38 @@ from worker.text import printable
 
 PROBLEM_JSON = "application/problem+json"
 _MAX_HEADER_CHARS = 1000
+_RETRY_SECONDS = 5  # where the cause gives no better figure
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, code: str, detail: str) -> None:
+    def __init__(self, status: int, code: str, detail: str, headers: Mapping[str, str] | None = None) -> None:
         self.problem = problem(status, code, detail)
+        self.headers = headers
+
+    def response(self) -> Response:
+        return problem_response(self.problem, self.headers)
 
 
 def problem_response(body: Problem, headers: Mapping[str, str] | None = None) -> Response:
     line = printable(body["detail"]).encode("ascii", "backslashreplace").decode()[:_MAX_HEADER_CHARS].strip()
-    return Response(json.dumps(body), body["status"], {**(headers or {}), "X-Error": line}, PROBLEM_JSON)
+    response = Response(json.dumps(body), body["status"], {**(headers or {}), "X-Error": line}, PROBLEM_JSON)
+    if body["status"] in (429, 503):
+        response.headers.setdefault("Retry-After", str(_RETRY_SECONDS))
+    return response
 
 
 def handle_errors(api: FastAPI, upload_bytes: int) -> None:
     async def handle(request: Request, error: Exception) -> Response:
-        headers = error.headers if isinstance(error, HTTPException) else None
-        return problem_response(_describe(error, request, upload_bytes), headers)
+        return error_response(error, request, upload_bytes)
 
     expected = (ApiError, MicrokilnError, HTTPException, RequestValidationError, RedisError, OSError, ClientDisconnect)
-    for kind in (*expected, Exception):  # Starlette logs only what reaches the last
+    for kind in (*expected, Exception):  # Starlette raises again only what reaches the last, and so that is logged
         api.add_exception_handler(kind, handle)
+
+
+def error_response(error: Exception, request: Request, upload_bytes: int) -> Response:
+    headers = error.headers if isinstance(error, ApiError | HTTPException) else None
+    return problem_response(_describe(error, request, upload_bytes), headers)
 
 
 def _describe(error: Exception, request: Request, upload_bytes: int) -> Problem:
@@ -55,31 +65,31 @@ def _describe(error: Exception, request: Request, upload_bytes: int) -> Problem:
         case HTTPException(status_code=405):
             return problem(405, "method_not_allowed", f"This route does not take {request.method}. See /docs.")
         case HTTPException(status_code=413):
-            return _too_large(upload_bytes)
+            return _too_large(upload_bytes).problem
         case HTTPException():
             return problem(error.status_code, "invalid_request", f"The request cannot be read: {error.detail}")
         case ClientDisconnect():
             return problem(400, "invalid_request", "The upload was cut off. Send it again.")
         case RedisError():
             log.error("The API cannot use Redis: %s", error)
-            return problem(503, "queue_unavailable", "The server cannot reach its Redis. Try again shortly.")
+            return problem(503, "queue_unavailable", "The server cannot use its Redis. Try again shortly.")
         case OSError():
-            log.error("The API cannot use its disk: %s", error)
-            return problem(503, "storage_unavailable", f"The server cannot use its disk: {error.strerror}. Try later.")
+            log.error("The API cannot use its store: %s", error)
+            return problem(503, "storage_unavailable", f"The server cannot use its store: {error.strerror}. Try later.")
+    return internal_error()
+
+
+def internal_error() -> Problem:
     return problem(500, "internal_error", "This is a fault in microkiln. Please report it, with the server's log.")
 
 
-def _too_large(limit: int) -> Problem:
-    cure = f"Use `microkiln compile`, or raise {MAX_UPLOAD} on the server."
-    return problem(413, "upload_too_large", f"The upload is over this server's limit of {limit:,} bytes. {cure}")
-
-
-def refuse_large_uploads(app: ASGIApp, limit: int) -> ASGIApp:
+def check_declared_length(request: Request, limit: int) -> None:
     """FastAPI's limit cuts off a chunked body, but answers a declared length in plain text that no handler sees."""
+    length = request.headers.get("content-length", "").strip()
+    if length.isdecimal() and int(length) > limit:
+        raise _too_large(limit)
 
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        length = Headers(scope=scope).get("content-length", "") if scope["type"] == "http" else ""
-        responder = problem_response(_too_large(limit)) if length.isdecimal() and int(length) > limit else app
-        await responder(scope, receive, send)
 
-    return guarded
+def _too_large(limit: int) -> ApiError:
+    cure = f"Use `microkiln compile`, or raise {MAX_UPLOAD} on the server."
+    return ApiError(413, "upload_too_large", f"The upload is over this server's limit of {limit:,} bytes. {cure}")

@@ -1,16 +1,16 @@
 """What the server says about itself."""
 
+from functools import cache
 from importlib.resources import files
 
 from fastapi import APIRouter
 
-from app.api.schemas import Accelerator, Board, Health, Operators, Targets
+from app.api.schemas import Accelerator, Board, Operators, Targets
 from compiler.target.accelerators import ACCELERATORS
 from compiler.target.boards import BOARDS
 from compiler.target.memories import MEMORY_MODES, SYSTEMS
 from compiler.target.objects import mode_to_json, system_to_json
 from compiler.target.settings import config_to_json, read_config
-from compiler.version import VERSION
 
 router = APIRouter(tags=["server"])
 # Made by `make operators`: the table itself would load the reference kernels, which are native code.
@@ -19,6 +19,11 @@ _OPERATORS = Operators.model_validate_json(files("app.api").joinpath("operators.
 
 @router.get("/v1/targets", response_description="Accelerators, presets and boards.")
 async def list_targets() -> Targets:
+    return _targets()
+
+
+@cache
+def _targets() -> Targets:
     return Targets(
         accelerators=[Accelerator(name=npu.name, macs=npu.macs) for npu in ACCELERATORS.values()],
         systems=[system_to_json(system) for system in SYSTEMS.values()],
@@ -37,8 +42,3 @@ async def list_targets() -> Targets:
 @router.get("/v1/operators", response_description="The operators that can run on the NPU, with their constraints.")
 async def list_operators() -> Operators:
     return _OPERATORS
-
-
-@router.get("/healthz", response_description="The API is alive. This says nothing of Redis or the workers.")
-async def check_health() -> Health:
-    return Health(status="ok", version=VERSION)

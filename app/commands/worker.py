@@ -1,4 +1,4 @@
-"""`microkiln worker`: workers alone, for a server that shares their Redis and data folder."""
+"""`microkiln worker`: workers alone, for a server that shares their Redis and store."""
 
 import os
 from argparse import ArgumentParser, Namespace
@@ -10,6 +10,7 @@ from worker.jobs import open_jobs
 from worker.logs import configure_logging
 from worker.processes import running_workers, stop_on_signals, supervise
 from worker.settings import REDIS_URL, read_limits
+from worker.store import require_store
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,12 +19,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     if not (redis_url := os.environ.get(REDIS_URL)):
-        raise InputError("REDIS_URL is not set. Give the workers the same REDIS_URL and --data-dir as their server.")
+        raise InputError("REDIS_URL is not set. Give the workers the same REDIS_URL and store as their server.")
     configure_logging()
     # Wrong settings fail here, once, and not in every worker at every restart.
     read_limits()
-    open_jobs(redis_url, options.data_dir)
     prepare_data_dir(options.data_dir)
+    require_store(open_jobs(redis_url, options.data_dir).store)
     stopping = stop_on_signals()
     with running_workers(options.workers, redis_url, options.data_dir) as workers:
         say(f"Running {len(workers)} worker{'s' * (len(workers) != 1)}. Ctrl-C stops.")

@@ -1,0 +1,108 @@
+"""Who is asking, and whether they may. Whatever is not listed as public needs a caller, so a new route starts shut."""
+
+from dataclasses import dataclass
+
+from fastapi import Request
+from redis import Redis
+
+from app.api import signing
+from app.api.browsers import check_host, check_origin
+from app.api.errors import ApiError
+from app.api.policy import Policy
+from app.api.rates import Rates
+from worker.keys import LOCAL, Keys, Role, key_id_in
+from worker.settings import Limits
+
+METRICS_PATH = "/metrics"
+# These are the same for everyone, and say nothing of any job.
+_PUBLIC_PATHS = {"/", "/docs", "/healthz", "/openapi.json", "/readyz", "/v1/access"}
+_PUBLIC_FOLDERS = ("/static/", "/static-offline-docs/")
+
+
+@dataclass(frozen=True)
+class Caller:
+    key_id: str
+    owner: str
+
+
+_ANYONE = Caller(LOCAL, LOCAL)
+
+
+def is_public(path: str) -> bool:
+    return path in _PUBLIC_PATHS or path.startswith(_PUBLIC_FOLDERS)
+
+
+class Access:
+    """Its methods block on Redis."""
+
+    def __init__(self, redis: Redis, limits: Limits, policy: Policy) -> None:
+        self.policy = policy
+        self.signer = signing.Signer(redis)
+        self._keys = Keys(redis)
+        self._rates = Rates(redis, limits)
+        self._has_required_keys = policy.require_keys
+
+    def keys_required(self) -> bool:
+        """Once true it stays so, and a Redis that comes back empty does not open the service."""
+        if not self._has_required_keys and self._keys.exist():
+            self._has_required_keys = True
+        return self._has_required_keys
+
+    def admit(self, request: Request) -> Caller:
+        """Raises the refusal. It reads the request's head alone."""
+        headers = request.headers
+        if request.method in ("GET", "HEAD") and (signature := request.query_params.get(signing.PARAMETER)):
+            caller = self._by_link(request.scope["path"], signature)
+        elif self.keys_required():
+            caller = self._by_key(_bearer(request), "metrics" if request.scope["path"] == METRICS_PATH else "jobs")
+        else:
+            caller = self._without_key(request)
+        request.state.caller = caller  # before the rate, so that the log says who went over it
+        has_body = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
+        self._rates.spend(caller.key_id, is_upload=has_body)
+        return caller
+
+    def is_revoked(self, caller: Caller) -> bool:
+        return self._caller(caller.key_id) is None
+
+    def _caller(self, key_id: str) -> Caller | None:
+        if key_id == LOCAL:
+            return None if self.keys_required() else _ANYONE
+        return Caller(key.id, key.owner) if (key := self._keys.active(key_id)) else None
+
+    def _by_link(self, path: str, signature: str) -> Caller:
+        if (caller := self._caller(self.signer.verify(path, signature))) is None:
+            raise signing.invalid_link()
+        return caller
+
+    def _by_key(self, token: str | None, role: Role) -> Caller:
+        if not token:
+            cure = "Send `Authorization: Bearer KEY`. The operator makes one with `microkiln keys create`."
+            raise _unauthorised("key_required", f"This server needs an API key. {cure}")
+        if (key := self._keys.authenticate(token)) is None:
+            raise invalid_key()
+        if key.role != role:
+            cure = f"Use one from `microkiln keys create{' --metrics' * (role == 'metrics')}`."
+            raise ApiError(403, "wrong_kind_of_key", f"This key is for {key.role}, not for {role}. {cure}")
+        return Caller(key.id, key.owner)
+
+    def _without_key(self, request: Request) -> Caller:
+        check_host(request.headers, self.policy)
+        check_origin(request.headers, self.policy)
+        if key_id_in(_bearer(request) or ""):
+            cause = "This server has no keys, so yours would keep nothing private."
+            raise _unauthorised("invalid_key", f"{cause} Check the URL, or send no key.")
+        return _ANYONE
+
+
+def invalid_key() -> ApiError:
+    return _unauthorised("invalid_key", "The API key is wrong or revoked. Check it, or ask the operator for a new one.")
+
+
+def _unauthorised(code: str, detail: str) -> ApiError:
+    return ApiError(401, code, detail, {"WWW-Authenticate": "Bearer"})
+
+
+def _bearer(request: Request) -> str | None:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
