@@ -1,4 +1,4 @@
-"""Gives each request an id, a line in the log and a place in the metrics. The query is never logged: it may be signed."""
+"""Gives each request an id, a line in the log and a place in the metrics. A query may be signed, so none is logged."""
 
 import re
 import secrets

@@ -1,4 +1,4 @@
-"""Links that stand in for a key, for one path and a short time: a browser sends no key with a download or an EventSource.
+"""Links that stand in for a key, for one path and a short time: a browser sends no key with a download or a stream.
 
 A signature reads `KEY_ID.EXPIRY.MAC`. It names the key that asked for it, and so dies with that key.
 """
