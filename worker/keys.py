@@ -11,15 +11,15 @@ import json
 import re
 import secrets
 from dataclasses import asdict, dataclass, fields, replace
+from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Literal
 
 from redis import Redis
 from redis.client import Pipeline
 
-from compiler.errors import InputError
+from compiler.errors import InputError, MicrokilnError
 from compiler.target.values import quote
-from worker.records import RecordFormatError, now
 
 FORMAT = 1
 LOCAL = "local"  # owns what is submitted while the service has no keys
@@ -54,14 +54,14 @@ class Keys:
         key_id = secrets.token_hex(6)
         token = f"mk_{key_id}_{secrets.token_hex(32)}"
         owner = key_id if jobs_of is None else LOCAL if jobs_of == LOCAL else self._find(jobs_of).owner
-        key = Key(key_id, name, role, owner, _digest(token), now())
+        key = Key(key_id, name, role, owner, _digest(token), _now())
         self._write(key)
         return key, token
 
     def revoke(self, key_id: str) -> Key:
         key = self._find(key_id)
         if not key.revoked_at:
-            self._write(key := replace(key, revoked_at=now()))
+            self._write(key := replace(key, revoked_at=_now()))
         return key
 
     def forget_all(self) -> None:
@@ -104,6 +104,10 @@ class Keys:
         self._redis.hset(_KEYS, key.id, json.dumps({"format": FORMAT, **asdict(key)}))
 
 
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
 def _digest(token: str) -> str:
     return sha256(token.encode()).hexdigest()
 
@@ -111,5 +115,6 @@ def _digest(token: str) -> str:
 def _decode(stored: bytes | str) -> Key:
     members = json.loads(stored)
     if members["format"] != FORMAT:
-        raise RecordFormatError("The key was stored by a newer release of microkiln. Upgrade this one to read it.")
+        message = "The key was stored by a newer release of microkiln. Upgrade this one to read it."
+        raise MicrokilnError(message, code="unknown_record_format")
     return Key(**{field.name: members[field.name] for field in fields(Key) if field.name in members})
