@@ -318,18 +318,18 @@ paths:
       summary: Get Artifact
       operationId: get_artifact
       parameters:
-      - name: id
-        in: path
-        required: true
-        schema:
-          type: string
-          title: Id
       - name: name
         in: path
         required: true
         schema:
           type: string
           title: Name
+      - name: id
+        in: path
+        required: true
+        schema:
+          type: string
+          title: Id
       responses:
         '200':
           description: The file.
@@ -337,6 +337,87 @@ paths:
             application/octet-stream: {}
             application/json: {}
             text/plain; charset=utf-8: {}
+            text/html; charset=utf-8: {}
+            text/csv; charset=utf-8: {}
+            application/zip: {}
+        4XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+        5XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+  /v1/access:
+    get:
+      tags:
+      - access
+      summary: Get Access
+      operationId: get_access
+      responses:
+        '200':
+          description: Whether the other routes need an API key.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AccessRule'
+        4XX:
+          description: An error.
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+        5XX:
+          description: An error.
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+  /v1/jobs/{id}/links:
+    post:
+      tags:
+      - access
+      summary: Create Links
+      description: For a browser, which sends no key with a download or an `EventSource`. Revoking the key ends its links.
+      operationId: create_links
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          type: string
+          title: Id
+      responses:
+        '200':
+          description: Signed URLs for the job's events and artifacts.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Links'
         4XX:
           description: An error.
           content:
@@ -432,7 +513,7 @@ paths:
   /healthz:
     get:
       tags:
-      - server
+      - operations
       summary: Check Health
       operationId: check_health
       responses:
@@ -442,6 +523,86 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/Health'
+        4XX:
+          description: An error.
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+        5XX:
+          description: An error.
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+  /readyz:
+    get:
+      tags:
+      - operations
+      summary: Check Readiness
+      operationId: check_readiness
+      parameters:
+      - name: workers
+        in: query
+        required: false
+        schema:
+          type: integer
+          minimum: 0
+          description: The fewest workers that count as ready.
+          default: 1
+          title: Workers
+        description: The fewest workers that count as ready.
+      responses:
+        '200':
+          description: Redis and the store work, and there are workers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Ready'
+        4XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+        5XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+  /metrics:
+    get:
+      tags:
+      - operations
+      summary: Get Metrics
+      description: On a server with keys, this takes one made by `microkiln keys create --metrics`.
+      operationId: get_metrics
+      responses:
+        '200':
+          description: In Prometheus's text format.
+          content:
+            text/plain: {}
         4XX:
           description: An error.
           headers:
@@ -479,6 +640,15 @@ components:
       - name
       - macs
       title: Accelerator
+    AccessRule:
+      properties:
+        keys_required:
+          type: boolean
+          title: Keys Required
+      type: object
+      required:
+      - keys_required
+      title: AccessRule
     Artifact:
       properties:
         url:
@@ -613,6 +783,29 @@ components:
       - error
       - artifacts
       title: Job
+    Links:
+      properties:
+        expires_at:
+          type: string
+          format: date-time
+          title: Expires At
+          description: A download or stream that has begun by then goes on.
+        events:
+          type: string
+          title: Events
+        artifacts:
+          additionalProperties:
+            type: string
+          type: object
+          title: Artifacts
+          description: 'By name: those that the job has now.'
+      type: object
+      required:
+      - expires_at
+      - events
+      - artifacts
+      title: Links
+      description: URLs that need no key, relative to the server.
     Operator:
       properties:
         name:
@@ -671,6 +864,21 @@ components:
       - detail
       title: Problem
       description: An error, as in RFC 9457. Some codes bring further members, such as the config `key` at fault.
+    Ready:
+      properties:
+        status:
+          type: string
+          const: ready
+          title: Status
+        workers:
+          type: integer
+          title: Workers
+          description: How many are alive, on all machines.
+      type: object
+      required:
+      - status
+      - workers
+      title: Ready
     Targets:
       properties:
         accelerators:
