@@ -28,3 +28,4 @@ class Config:
     verify: bool = True
     board: str | None = None
     require: Requirements = Requirements()
+    tensor_alignment: int = 16  # of the arena's tensors that the CPU sees

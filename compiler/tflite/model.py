@@ -57,6 +57,12 @@ class Tensor:
     def is_dense_constant(self) -> bool:
         return self.data is not None and self.type in NUMPY_TYPES and "sparsity" not in self.extras
 
+    @property
+    def quantisation_tensors(self) -> dict[str, int]:
+        """Block-wise quantisation keeps its scales and zero points in other tensors."""
+        _, details = self.extras.get("quantisation_details", (None, {}))
+        return {name: details[name] for name in ("scales", "zeroPoints") if details.get(name, NO_TENSOR) != NO_TENSOR}
+
     def values(self) -> NDArray[Any]:
         """The read-only values of a dense constant."""
         assert self.data is not None

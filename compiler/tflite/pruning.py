@@ -1,6 +1,5 @@
 """Drops what a model no longer uses, and renumbers the rest. Each tensor in a file costs RAM as well as flash."""
 
-import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -22,7 +21,10 @@ def prune(source: Model, subgraphs: Mapping[int, Subgraph]) -> tuple[Model, list
         )
         return Signature(signature.key, numbers[signature.subgraph], inputs, outputs)
 
-    graphs = tuple(_renumbered(subgraphs[number], indices[number], numbers) for number in numbers)
+    graphs = tuple(
+        _renumbered(_without_labels(subgraphs[number], source.subgraphs[number]), indices[number], numbers)
+        for number in numbers
+    )
     model = replace(source, subgraphs=graphs, signatures=tuple(map(renumbered, source.signatures)))
     return model, [(number, index) for number in numbers for index in indices[number]]
 
@@ -35,8 +37,22 @@ def _used_tensors(graph: Subgraph, signatures: Iterable[Signature]) -> list[int]
         used.update(index for _, index in (*signature.inputs, *signature.outputs))
     used.discard(NO_TENSOR)
     for index in tuple(used):
-        used.update(_quantisation_tensors(graph.tensors[index]).values())
+        used.update(graph.tensors[index].quantisation_tensors.values())
     return sorted(used)
+
+
+def _without_labels(graph: Subgraph, source: Subgraph) -> Subgraph:
+    """Nothing reads the names of the source's constants, which can be longer than their values, nor the dynamic
+    shapes inside a graph. Computed tensors keep their names, by which verification pairs them with the source's."""
+    interface = {*graph.inputs, *graph.outputs}
+
+    def bare(tensor: Tensor) -> Tensor:
+        extras = {key: value for key, value in tensor.extras.items() if key != "shapeSignature"}
+        return replace(tensor, name="" if tensor.data else tensor.name, extras=extras)
+
+    inner = range(len(source.tensors))
+    tensors = (bare(each) if i in inner and i not in interface else each for i, each in enumerate(graph.tensors))
+    return replace(graph, tensors=tuple(tensors))
 
 
 def _renumbered(graph: Subgraph, new_index: Mapping[int, int], new_number: Mapping[int, int]) -> Subgraph:
@@ -44,11 +60,10 @@ def _renumbered(graph: Subgraph, new_index: Mapping[int, int], new_number: Mappi
         return tuple(NO_TENSOR if index == NO_TENSOR else new_index[index] for index in indices)
 
     def follow_details(tensor: Tensor) -> Tensor:
-        if not (references := _quantisation_tensors(tensor)):
+        if not (references := tensor.quantisation_tensors):
             return tensor
         kind, details = tensor.extras["quantisation_details"]
-        details = copy.copy(details)
-        vars(details).update({field: new_index[index] for field, index in references.items()})
+        details = details | {field: new_index[index] for field, index in references.items()}
         return replace(tensor, extras={**tensor.extras, "quantisation_details": (kind, details)})
 
     operators = tuple(
@@ -57,9 +72,3 @@ def _renumbered(graph: Subgraph, new_index: Mapping[int, int], new_number: Mappi
     )
     tensors = tuple(follow_details(graph.tensors[index]) for index in new_index)
     return Subgraph(tensors, operators, follow(graph.inputs), follow(graph.outputs), graph.name)
-
-
-def _quantisation_tensors(tensor: Tensor) -> dict[str, int]:
-    """Block-wise quantisation keeps its scales and zero points in other tensors."""
-    _, details = tensor.extras.get("quantisation_details", (0, None))
-    return {field: index for field in ("scales", "zeroPoints") if (index := getattr(details, field, NO_TENSOR)) >= 0}

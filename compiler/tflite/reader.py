@@ -1,91 +1,48 @@
 """Bytes to a `Model` whose every index is in range, or an error that says what the file is instead."""
 
-import struct
-from collections.abc import Iterable
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 from compiler.errors import ModelError
 from compiler.tflite.model import NO_TENSOR, Model, Operator, Quantisation, Signature, Subgraph, Tensor
-from compiler.tflite.schema import FILE_IDENTIFIER, OPERATOR_NAMES, SCHEMA_VERSION, TYPE_NAMES, generated
+from compiler.tflite.schema import OPERATOR_NAMES, TYPE_NAMES
+from compiler.tflite.unpacking import Table, Unpacker, damaged, unknown
 
-_CONVERT = "Convert the model with the LiteRT converter, with full integer quantisation"
-_OTHER_FORMATS = (
-    (b"version https://git-lfs", "a Git LFS pointer. Run `git lfs pull` to get the model itself"),
-    (b"PK\x03\x04", f"a zip archive, such as a Keras or PyTorch file. {_CONVERT}"),
-    (b"\x89HDF", f"a Keras HDF5 file. {_CONVERT}"),
-    (b"\x1f\x8b", "gzip data. Unpack it first"),
-    (b"<", "an HTML or XML page, perhaps an error from a download. Fetch the model again"),
-    (b"{", "JSON. Check that the model and the config have not changed places"),
-)
+T = TypeVar("T")
+MAX_RANK = 16  # twice what any kernel takes
 
 
 def read_model(data: bytes) -> Model:
-    if data[4:8] != FILE_IDENTIFIER:
-        raise ModelError(_describe_other_format(data), code="not_a_tflite_model")
-    try:
-        root = generated.ModelT.InitFromPackedBuf(data)
-    except (struct.error, IndexError, OverflowError, TypeError, ValueError) as error:
-        raise _damaged(f"it points outside its {len(data):,} bytes") from error
-    if root.version != SCHEMA_VERSION:
-        raise ModelError(f"The model has schema version {root.version}, and only 3 is known. Convert it again.")
-    if not root.subgraphs:
-        raise _damaged("it holds no graph")
-
-    buffers = [_bytes(buffer.data) or _outside(data, buffer.offset, buffer.size) for buffer in root.buffers or ()]
-    subgraphs = tuple(_subgraph(graph, root.operatorCodes or [], buffers, data) for graph in root.subgraphs)
+    unpacker = Unpacker(data)
+    root = unpacker.root()
+    spans = (buffer["data"] or unpacker.appended(buffer["offset"], buffer["size"]) for buffer in root["buffers"] or ())
+    buffers = [unpacker.cut(span) or None for span in spans]
+    codes = [code | {"customCode": _text(code["customCode"])} for code in root["operatorCodes"] or ()]
+    subgraphs = tuple(_subgraph(graph, codes, buffers, unpacker) for graph in root["subgraphs"])
     return Model(
         subgraphs,
-        tuple(_signature(signature, subgraphs) for signature in root.signatureDefs or ()),
-        tuple((_text(entry.name), _pick(buffers, entry.buffer, "buffer") or b"") for entry in root.metadata or ()),
-        _text(root.description) or None,
+        tuple(_signature(signature, subgraphs) for signature in root["signatureDefs"] or ()),
+        tuple(
+            (_text(each["name"]), _pick(buffers, each["buffer"], "buffer") or b"") for each in root["metadata"] or ()
+        ),
+        _text(root["description"]) or None,
     )
-
-
-def _describe_other_format(data: bytes) -> str:
-    if not data:
-        return "The model file is empty. Check the step that wrote or downloaded it."
-    for magic, description in _OTHER_FORMATS:
-        if data[:64].lstrip().startswith(magic):
-            return f"The model is not a TFLite file: it is {description}."
-    return f"The model is not a TFLite file: it lacks the TFL3 mark at byte 4. {_CONVERT}."
-
-
-def _damaged(cause: str) -> ModelError:
-    message = f"The TFLite file is truncated or damaged: {cause}. Copy or export it again."
-    return ModelError(message, code="damaged_model")
 
 
 def _text(raw: bytes | None) -> str:
     return (raw or b"").decode(errors="replace")
 
 
-def _bytes(vector: Any) -> bytes | None:
-    return None if vector is None or not len(vector) else bytes(vector.tobytes())
-
-
-def _tuple(vector: Any) -> tuple[Any, ...]:
-    return () if vector is None else tuple(vector.tolist())
-
-
-def _outside(data: bytes, offset: int, size: int) -> bytes | None:
-    """Data kept behind the flatbuffer. The schema reserves offsets 0 and 1 to mean none."""
-    if offset <= 1:
-        return None
-    if offset + size > len(data):
-        raise _damaged(f"a buffer ends at byte {offset + size:,} of {len(data):,}")
-    return data[offset : offset + size] or None
-
-
-def _pick(items: Any, index: int, noun: str) -> Any:
+def _pick(items: Sequence[T], index: int, noun: str) -> T:
     if not 0 <= index < len(items):
-        raise _damaged(f"it names {noun} {index}, and has {len(items)}")
+        raise damaged(f"it names {noun} {index}, and has {len(items)}")
     return items[index]
 
 
-def _tensor_indices(vector: Any, tensors: tuple[Tensor, ...], optional: bool = False) -> tuple[int, ...]:
-    indices = _tuple(vector)
+def _tensor_indices(
+    indices: Iterable[int] | None, tensors: Sequence[Tensor], optional: bool = False
+) -> tuple[int, ...]:
+    indices = tuple(indices or ())
     for index in indices:
         if not (optional and index == NO_TENSOR):
             _pick(tensors, index, "tensor")
@@ -94,70 +51,72 @@ def _tensor_indices(vector: Any, tensors: tuple[Tensor, ...], optional: bool = F
 
 def _name_of(names: dict[int, str], code: int, noun: str) -> str:
     if code not in names:
-        raise ModelError(f"The model uses {noun} {code}, which is newer than this release knows, or is damaged.")
+        raise unknown(noun, code)
     return names[code]
 
 
-def _fields_in_use(table: Any, names: Iterable[str]) -> dict[str, Any]:
-    values = ((name, getattr(table, name)) for name in names)
-    return {name: value for name, value in values if isinstance(value, np.ndarray) or value}
+def _fields_in_use(table: Table, *names: str) -> dict[str, Any]:
+    return {name: table[name] for name in names if table[name]}
 
 
-def _subgraph(graph: Any, codes: list[Any], buffers: list[bytes | None], data: bytes) -> Subgraph:
-    tensors = tuple(_tensor(tensor, buffers) for tensor in graph.tensors or ())
+def _subgraph(graph: Table, codes: list[Table], buffers: list[bytes | None], unpacker: Unpacker) -> Subgraph:
+    tensors = tuple(_tensor(tensor, buffers) for tensor in graph["tensors"] or ())
+    for tensor in tensors:
+        _tensor_indices(tensor.quantisation_tensors.values(), tensors)
     return Subgraph(
         tensors,
-        tuple(_operator(operator, codes, tensors, data) for operator in graph.operators or ()),
-        _tensor_indices(graph.inputs, tensors),
-        _tensor_indices(graph.outputs, tensors),
-        _text(graph.name) or None,
+        tuple(_operator(operator, codes, tensors, unpacker) for operator in graph["operators"] or ()),
+        _tensor_indices(graph["inputs"], tensors),
+        _tensor_indices(graph["outputs"], tensors),
+        _text(graph["name"]) or None,
     )
 
 
-def _tensor(tensor: Any, buffers: list[bytes | None]) -> Tensor:
-    name, shape = _text(tensor.name), _tuple(tensor.shape)
-    if tensor.externalBuffer:
-        raise ModelError(f"Tensor {name!r} keeps its data in another file. Export the model as a single file.")
-    extras = _fields_in_use(tensor, ("sparsity", "shapeSignature", "hasRank", "variantTensors"))
+def _tensor(tensor: Table, buffers: list[bytes | None]) -> Tensor:
+    name, shape = _text(tensor["name"]), tensor["shape"] or ()
+    if tensor["externalBuffer"]:
+        raise ModelError(f"Tensor {name[-200:]!r} keeps its data in another file. Export the model as a single file.")
+    if len(shape) > MAX_RANK:
+        raise damaged(f"tensor {name[-200:]!r} has {len(shape):,} axes, and the limit is {MAX_RANK}")
+    extras = _fields_in_use(tensor, "sparsity", "shapeSignature", "hasRank", "variantTensors")
     quantisation = None
-    if (raw := tensor.quantization) is not None:
-        if raw.details is not None:
-            extras["quantisation_details"] = (raw.detailsType, raw.details)
-        if scales := _tuple(raw.scale):
+    if (raw := tensor["quantization"]) is not None:
+        if raw["details"] is not None:
+            extras["quantisation_details"] = raw["details"]
+        if scales := raw["scale"]:
             # Old converters gave a bias the axis of its weights, which a vector does not have.
-            axis = raw.quantizedDimension if len(shape) != 1 else 0
-            quantisation = Quantisation(scales, _tuple(raw.zeroPoint) or (0,) * len(scales), axis)
-    data = _pick(buffers, tensor.buffer, "buffer") if tensor.buffer else None
-    type_name = _name_of(TYPE_NAMES, tensor.type, "tensor type")
-    return Tensor(name, type_name, shape, quantisation, data, bool(tensor.isVariable), extras)
+            axis = raw["quantizedDimension"] if len(shape) != 1 else 0
+            quantisation = Quantisation(scales, raw["zeroPoint"] or (0,) * len(scales), axis)
+    data = _pick(buffers, tensor["buffer"], "buffer") if tensor["buffer"] else None
+    type_name = _name_of(TYPE_NAMES, tensor["type"], "tensor type")
+    return Tensor(name, type_name, shape, quantisation, data, tensor["isVariable"], extras)
 
 
-def _operator(operator: Any, codes: list[Any], tensors: tuple[Tensor, ...], data: bytes) -> Operator:
-    code = _pick(codes, operator.opcodeIndex, "operator code")
-    kind = _name_of(OPERATOR_NAMES, max(code.builtinCode, code.deprecatedBuiltinCode), "operator")
-    options = operator.builtinOptions or operator.builtinOptions2
-    custom_options = _bytes(operator.customOptions)
+def _operator(operator: Table, codes: list[Table], tensors: tuple[Tensor, ...], unpacker: Unpacker) -> Operator:
+    code = _pick(codes, operator["opcodeIndex"], "operator code")
+    kind = _name_of(OPERATOR_NAMES, max(code["builtinCode"], code["deprecatedBuiltinCode"]), "operator")
+    options_type, options = operator["builtinOptions"] or operator["builtinOptions2"] or (None, {})
+    appended = unpacker.appended(operator["largeCustomOptionsOffset"], operator["largeCustomOptionsSize"])
     return Operator(
         kind,
-        _tensor_indices(operator.inputs, tensors, optional=True),
-        _tensor_indices(operator.outputs, tensors),
-        type(options).__name__.removesuffix("T") if options else None,
-        {k: _tuple(v) if isinstance(v, np.ndarray) else v for k, v in vars(options).items()} if options else {},
-        code.version,
-        _text(code.customCode) if kind == "CUSTOM" else None,
-        custom_options or _outside(data, operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize),
-        _tensor_indices(operator.intermediates, tensors),
-        _fields_in_use(operator, ("customOptionsFormat", "mutatingVariableInputs")),
+        _tensor_indices(operator["inputs"], tensors, optional=True),
+        _tensor_indices(operator["outputs"], tensors),
+        options_type,
+        options,
+        code["version"],
+        code["customCode"] if kind == "CUSTOM" else None,
+        operator["customOptions"] or unpacker.cut(appended) or None,
+        _tensor_indices(operator["intermediates"], tensors),
+        _fields_in_use(operator, "customOptionsFormat", "mutatingVariableInputs"),
     )
 
 
-def _signature(signature: Any, subgraphs: tuple[Subgraph, ...]) -> Signature:
-    tensors = _pick(subgraphs, signature.subgraphIndex, "subgraph").tensors
+def _signature(signature: Table, subgraphs: tuple[Subgraph, ...]) -> Signature:
+    tensors = _pick(subgraphs, signature["subgraphIndex"], "subgraph").tensors
 
-    def named(entries: Any) -> tuple[tuple[str, int], ...]:
-        for entry in entries or ():
-            _pick(tensors, entry.tensorIndex, "tensor")
-        return tuple((_text(entry.name), entry.tensorIndex) for entry in entries or ())
+    def named(entries: Sequence[Table]) -> tuple[tuple[str, int], ...]:
+        indices = _tensor_indices((entry["tensorIndex"] for entry in entries), tensors)
+        return tuple(zip((_text(entry["name"]) for entry in entries), indices, strict=True))
 
-    key = _text(signature.signatureKey)
-    return Signature(key, signature.subgraphIndex, named(signature.inputs), named(signature.outputs))
+    inputs, outputs = named(signature["inputs"] or ()), named(signature["outputs"] or ())
+    return Signature(_text(signature["signatureKey"]), signature["subgraphIndex"], inputs, outputs)

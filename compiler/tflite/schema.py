@@ -1,19 +1,39 @@
-"""LiteRT's generated flatbuffer classes, and their enums by name. They are untyped, so they stay in this package."""
+"""TFLite's schema as plain tables. `python -m tests.tflite.derive_schema` makes schema.json from LiteRT's own."""
 
-from typing import Any
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from ai_edge_litert import schema_py_generated
-
-generated: Any = schema_py_generated
 FILE_IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3
 
 
-def _names(enum: Any) -> dict[int, str]:
-    return {value: name for name, value in vars(enum).items() if not name.startswith("_")}
+class Field(NamedTuple):
+    name: str
+    slot: int  # a union's type is in the slot before
+    kind: str  # a scalar as its `struct` letter, "string", a table's or a union's name, or a [vector] of one of them
+    default: Any
 
 
-OPERATOR_NAMES = _names(generated.BuiltinOperator)
-TYPE_NAMES = _names(generated.TensorType)
-ACTIVATION_NAMES = _names(generated.ActivationFunctionType)
-PADDING_NAMES = _names(generated.Padding)
+def _names(codes: dict[str, int]) -> dict[int, str]:
+    return {code: name for name, code in codes.items()}
+
+
+_SCHEMA = json.loads(Path(__file__).with_name("schema.json").read_bytes())
+TABLES = {name: tuple(map(Field._make, fields)) for name, fields in _SCHEMA["tables"].items()}
+UNION_CODES: dict[str, dict[str, int]] = _SCHEMA["unions"]
+UNION_TABLES = {name: _names(codes) for name, codes in UNION_CODES.items()}
+OPERATOR_CODES: dict[str, int] = _SCHEMA["enums"]["BuiltinOperator"]
+TYPE_CODES: dict[str, int] = _SCHEMA["enums"]["TensorType"]
+OPERATOR_NAMES = _names(OPERATOR_CODES)
+TYPE_NAMES = _names(TYPE_CODES)
+ACTIVATION_NAMES = _names(_SCHEMA["enums"]["ActivationFunctionType"])
+PADDING_NAMES = _names(_SCHEMA["enums"]["Padding"])
+
+
+def __getattr__(name: str) -> Any:
+    if name != "generated":
+        raise AttributeError(name)
+    from ai_edge_litert import schema_py_generated
+
+    return schema_py_generated

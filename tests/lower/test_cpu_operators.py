@@ -62,7 +62,7 @@ def test_a_cpu_operator_comes_out_as_it_went_in():
 
     def resolved(graph, operator):
         operands = [graph.tensors[index] for index in (*operator.inputs, *operator.outputs)]
-        return replace(operator, inputs=(), outputs=()), operands
+        return replace(operator, inputs=(), outputs=()), [replace(t, name="") if t.data else t for t in operands]
 
     assert [resolved(after, op) for op in after.operators[1:3]] == [
         resolved(before, op) for op in before.operators[1:3]

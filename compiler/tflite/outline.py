@@ -1,0 +1,38 @@
+"""A first look at a file, in a number of steps that the file cannot choose: enough to turn away what is plainly no
+whole model before a worker reads it all."""
+
+from typing import NamedTuple
+
+from compiler.tflite.unpacking import Table, Tables, Unpacker
+
+# More than one, as the first few buffers are often empty, and so are the last few before the metadata's.
+_BUFFERS_AT_EACH_END = 1000
+_MAX_TABLES = 50_000
+_MAX_NUMBERS = 1 << 20
+
+
+class Outline(NamedTuple):
+    subgraphs: int
+    operators: int
+    tensors: int
+
+
+def outline(data: bytes) -> Outline:
+    """Writers lay a list out in order, so a truncated file has nearly always lost an end of one of its lists."""
+    unpacker = Unpacker(data, _MAX_TABLES, _MAX_NUMBERS)
+    root = unpacker.root()
+    graphs = list(root["subgraphs"])
+    lists = [graph[field] for graph in (graphs[0], graphs[-1]) for field in ("tensors", "operators")]
+    for tables in (root["operatorCodes"], root["metadata"], *lists):
+        _unpack_ends(tables, 1)
+    for buffer in _unpack_ends(root["buffers"], _BUFFERS_AT_EACH_END):
+        unpacker.appended(buffer["offset"], buffer["size"])
+    operators, tensors = (sum(len(graph[field] or ()) for graph in graphs) for field in ("operators", "tensors"))
+    return Outline(len(graphs), operators, tensors)
+
+
+def _unpack_ends(tables: Tables | None, count: int) -> list[Table]:
+    if tables is None:
+        return []
+    indices = range(len(tables))
+    return [tables[index] for index in {*indices[:count], *indices[-count:]}]

@@ -1,0 +1,173 @@
+"""A flatbuffer's tables as dictionaries, with every offset and count checked.
+
+The Python flatbuffers library has no verifier: it reads a negative offset from the file's end, and cuts a string short
+without a word. And tables may share their parts, so a small file can unpack to any size. Here all that is unpacked is
+paid for out of a budget that follows from the file's length.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+from compiler.errors import ModelError
+from compiler.tflite.foreign import describe_foreign_file
+from compiler.tflite.schema import FILE_IDENTIFIER, SCHEMA_VERSION, TABLES, UNION_TABLES
+
+MAX_TABLES = 1_000_000
+MAX_NUMBERS = 1 << 23  # in all shapes, scales and lists of indices; weights do not count
+MAX_SUBGRAPHS = 4096
+_MAX_GROWTH = 4  # a file that shares nothing unpacks to less than its own length
+_SPARE_BYTES = 1 << 16
+_TABLE_BYTES = 8  # the least that a table takes, with the offset that leads to it
+
+Table = dict[str, Any]
+_SCALARS = {letter: struct.Struct(f"<{letter}") for letter in "?bBhHiIqQfd"}
+_DEFAULTS = {name: {field.name: field.default for field in fields} for name, fields in TABLES.items()}
+_LAZY = ("Model", "SubGraph")  # their lists of tables are long, and a caller may want only the length
+
+
+def damaged(cause: str) -> ModelError:
+    message = f"The TFLite file is truncated or damaged: {cause}. Copy or export it again."
+    return ModelError(message, code="damaged_model")
+
+
+def unknown(noun: str, code: int) -> ModelError:
+    return ModelError(
+        f"The model uses {noun} {code}, which is newer than this release knows, or the file is damaged. "
+        "Update microkiln, or export the model again."
+    )
+
+
+class Unpacker:
+    """Strings and vectors of bytes come as `bytes`, other vectors as tuples, and a union as its table's name and the
+    table. A buffer's `data` comes as a range of the file, for `cut`."""
+
+    def __init__(self, data: bytes, max_tables: int = MAX_TABLES, max_numbers: int = MAX_NUMBERS) -> None:
+        if data[4:8] != FILE_IDENTIFIER:
+            raise ModelError(describe_foreign_file(data), code="not_a_tflite_model")
+        self._data = data
+        self._bytes_left = _MAX_GROWTH * len(data) + _SPARE_BYTES
+        self._tables_left, self._numbers_left = self._limits = max_tables, max_numbers
+        self._layouts: dict[tuple[str, int], list[tuple[str, str, int, int]]] = {}
+        self._cuts: dict[range, bytes] = {}
+
+    def root(self) -> Table:
+        root = self.table("Model", 0)
+        if root["version"] != SCHEMA_VERSION:
+            raise ModelError(f"The model has schema version {root['version']}, and only 3 is known. Convert it again.")
+        if not root["subgraphs"]:
+            raise damaged("it holds no graph")
+        if (count := len(root["subgraphs"])) > MAX_SUBGRAPHS:
+            message = f"The model has {count:,} subgraphs, and the limit is {MAX_SUBGRAPHS:,}. Split it up."
+            raise ModelError(message, code="too_many_subgraphs", limit=MAX_SUBGRAPHS)
+        return root
+
+    def table(self, name: str, pointer: int) -> Table:
+        """The table that the offset at `pointer` leads to."""
+        self._spend(_TABLE_BYTES, tables=1)
+        start = self._follow(pointer)
+        table = _DEFAULTS[name].copy()
+        for field, kind, offset, type_offset in self._layout(name, start - self._scalar("i", start)):
+            at = start + offset
+            if kind in _SCALARS:
+                table[field] = self._scalar(kind, at)
+            elif kind in ("string", "[B]"):
+                span = self._vector(at, 1)
+                table[field] = span if name == "Buffer" else self._copy(span)
+            elif kind[0] == "[":
+                table[field] = self._list(kind[1:-1], at, name in _LAZY)
+            elif kind in TABLES:
+                table[field] = self.table(kind, at)
+            elif type_offset and (code := self._scalar("B", start + type_offset)):
+                if code not in UNION_TABLES[kind]:
+                    raise unknown(f"{kind} number", code)
+                table[field] = UNION_TABLES[kind][code], self.table(UNION_TABLES[kind][code], at)
+        return table
+
+    def appended(self, offset: int, size: int) -> range:
+        """Data kept behind the flatbuffer. The schema reserves offsets 0 and 1 to mean none."""
+        return self._span(offset, size) if offset > 1 else range(0)
+
+    def cut(self, span: range) -> bytes:
+        """Weights that several buffers share are copied, and paid for, once."""
+        if span not in self._cuts:
+            self._cuts[span] = self._copy(span)
+        return self._cuts[span]
+
+    def _copy(self, span: range) -> bytes:
+        self._spend(len(span))
+        return self._data[span.start : span.stop]
+
+    def _layout(self, name: str, vtable: int) -> list[tuple[str, str, int, int]]:
+        """Each field that is present: its name, kind and offset, and the offset of the field before it."""
+        if (name, vtable) not in self._layouts:
+            span, fields = self._span(vtable, self._scalar("H", vtable)), TABLES[name]
+            if len(span) < 4:
+                raise damaged(f"a table of the kind {name} has no list of fields")
+            count = min(len(span) // 2 - 2, fields[-1].slot + 1 if fields else 0)
+            offsets = struct.unpack_from(f"<{count}H", self._data, vtable + 4)
+            self._layouts[name, vtable] = [
+                (field, kind, offsets[slot], offsets[slot - 1])
+                for field, slot, kind, _ in fields
+                if slot < count and offsets[slot]
+            ]
+        return self._layouts[name, vtable]
+
+    def _list(self, kind: str, pointer: int, is_lazy: bool) -> Any:
+        if kind not in _SCALARS:
+            tables = Tables(self, kind, self._vector(pointer, 4)[::4])
+            return tables if is_lazy else tuple(tables)
+        span = self._vector(pointer, _SCALARS[kind].size)
+        count = len(span) // _SCALARS[kind].size
+        self._spend(len(span), numbers=count)
+        return struct.unpack_from(f"<{count}{kind}", self._data, span.start)
+
+    def _vector(self, pointer: int, element_bytes: int) -> range:
+        start = self._follow(pointer)
+        return self._span(start + 4, self._scalar("I", start) * element_bytes)
+
+    def _span(self, start: int, size: int) -> range:
+        if start + size > len(self._data):
+            raise self._outside()
+        return range(start, start + size)
+
+    def _follow(self, pointer: int) -> int:
+        return pointer + int(self._scalar("I", pointer))
+
+    def _scalar(self, kind: str, at: int) -> Any:
+        scalar = _SCALARS[kind]
+        if not 0 <= at <= len(self._data) - scalar.size:
+            raise self._outside()
+        return scalar.unpack_from(self._data, at)[0]
+
+    def _outside(self) -> ModelError:
+        return damaged(f"it points outside its {len(self._data):,} bytes")
+
+    def _spend(self, size_bytes: int, tables: int = 0, numbers: int = 0) -> None:
+        self._bytes_left -= size_bytes
+        self._tables_left -= tables
+        self._numbers_left -= numbers
+        if self._bytes_left < 0:
+            raise damaged(f"its parts overlap, and would unpack to over {_MAX_GROWTH} times its size")
+        if self._tables_left < 0 or self._numbers_left < 0:
+            raise ModelError(
+                f"The model has over {self._limits[0]:,} tables, or over {self._limits[1]:,} numbers apart from its "
+                "weights, which is far more than a microcontroller holds. Check that it is the right file.",
+                code="model_too_complex",
+            )
+
+
+class Tables:
+    """A vector of tables, each unpacked when it is asked for."""
+
+    def __init__(self, unpacker: Unpacker, name: str, pointers: range) -> None:
+        self._unpacker, self._name, self._pointers = unpacker, name, pointers
+
+    def __len__(self) -> int:
+        return len(self._pointers)
+
+    def __getitem__(self, index: int) -> Table:
+        return self._unpacker.table(self._name, self._pointers[index])
+
+    def __iter__(self) -> Iterator[Table]:
+        return (self._unpacker.table(self._name, pointer) for pointer in self._pointers)
