@@ -1,0 +1,139 @@
+// The form that submits a job: its files, its upload and its curl line.
+
+import { absolute, hasKey, submitJob } from "./api.js";
+import { curlLine } from "./curl.js";
+import { byId, tell, whileBusy } from "./dom.js";
+import { controlFor, loadConfig, missingChoice, refreshTarget, targetFields } from "./target.js";
+import { size } from "./wording.js";
+
+const form = byId("compile-form");
+const NO_SAMPLES = byId("samples-name").textContent;
+const files = {}; // by form field
+let upload = null;
+
+export function startForm(onSubmitted) {
+  form.addEventListener("input", () => {
+    complain(null);
+    refreshForm();
+  });
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    whileBusy(byId("compile"), () => submit(onSubmitted));
+  });
+  for (const [id, role] of [["model", "model"], ["samples", "samples"], ["config-file", "config"]]) {
+    byId(id).addEventListener("change", async ({ target: input }) => {
+      const [file] = input.files;
+      input.value = ""; // or choosing the same file again, once it is rebuilt, would go unnoticed
+      if (file) await take(file, role);
+      if (file && role === "samples") byId("remove-samples").focus();
+    });
+  }
+  byId("remove-samples").addEventListener("click", () => {
+    delete files.samples;
+    refreshForm();
+    byId("samples").focus();
+  });
+  byId("stop-upload").addEventListener("click", () => upload.abort());
+  byId("copy-curl").addEventListener("click", copyCurl);
+  acceptDrops();
+}
+
+export function refreshForm() {
+  refreshTarget();
+  const { model, samples } = files;
+  if (model) {
+    byId("model-name").textContent = model.name;
+    byId("model-note").textContent = `${size(model.size)} · drop or choose another`;
+    byId("drop").classList.add("chosen");
+  }
+  byId("samples-name").textContent = samples ? `${samples.name} · ${size(samples.size)}` : NO_SAMPLES;
+  byId("add-samples").hidden = Boolean(samples);
+  byId("remove-samples").hidden = !samples;
+  const fields = { model: { name: "model.tflite" }, ...files, ...targetFields({ byName: true }) };
+  byId("curl").textContent = curlLine(absolute("v1/compile"), fields, hasKey());
+  byId("copied").textContent = "";
+}
+
+async function take(file, role) {
+  try {
+    await checkReadable(file);
+    if (role === "config") await loadConfig(file);
+    else files[role] = file;
+    complain(null);
+  } catch (error) {
+    complain(error.message);
+  }
+  refreshForm();
+}
+
+/** Anywhere on the page, as a near miss would make the browser leave it. */
+function acceptDrops() {
+  const hasFiles = (event) => event.dataTransfer.types.includes("Files");
+  const roleOf = ({ name }) => (/\.(json|ini)$/i.test(name) ? "config" : /\.npz$/i.test(name) ? "samples" : "model");
+  document.addEventListener("dragover", (event) => {
+    if (!hasFiles(event)) return;
+    event.preventDefault();
+    document.body.classList.add("dragging");
+  });
+  document.addEventListener("dragleave", () => document.body.classList.remove("dragging"));
+  document.addEventListener("drop", (event) => {
+    if (!hasFiles(event)) return;
+    event.preventDefault();
+    document.body.classList.remove("dragging");
+    const dropped = [...event.dataTransfer.files];
+    if (new Set(dropped.map(roleOf)).size < dropped.length) complain("Drop one model at a time, with at most one config and one .npz file.");
+    else for (const file of dropped) take(file, roleOf(file));
+  });
+}
+
+/** A browser will not send a file that has changed since it was chosen, and blames the network. */
+async function checkReadable(file) {
+  try {
+    await file.slice(0, 1).arrayBuffer();
+  } catch {
+    throw new Error(`${file.name} cannot be read: it has changed or moved, or is a folder. Choose the file again.`);
+  }
+}
+
+async function submit(onSubmitted) {
+  const [control, message] = (files.model ? missingChoice() : [byId("model"), "Choose a model first: a quantised .tflite file."]) ?? [];
+  complain(message, control);
+  if (message) return;
+  const body = new FormData();
+  for (const [field, value] of Object.entries({ ...files, ...targetFields() })) {
+    // As a file, whatever it holds: text that looks like a path would be taken for a slip with curl.
+    body.append(field, field === "config" ? new File([value], "config") : value);
+  }
+  upload = new AbortController();
+  byId("upload-progress").removeAttribute("value");
+  byId("upload").hidden = false;
+  try {
+    await Promise.all(Object.values(files).map(checkReadable));
+    onSubmitted(await submitJob(body, upload.signal, (share) => (byId("upload-progress").value = share)));
+  } catch (error) {
+    if (upload.signal.aborted) byId("compile").focus();
+    else complain(error.message, error.problem?.code === "invalid_config" ? controlFor(error.problem.key) : null);
+  } finally {
+    byId("upload").hidden = true;
+  }
+}
+
+function complain(message, control) {
+  tell("form-error", message);
+  for (const marked of form.querySelectorAll("[aria-invalid]")) marked.ariaInvalid = null;
+  if (!control) return;
+  control.ariaInvalid = "true";
+  control.focus();
+}
+
+async function copyCurl() {
+  let isCopied = true;
+  try {
+    await navigator.clipboard.writeText(byId("curl").textContent);
+  } catch {
+    // There is no clipboard API on plain http.
+    getSelection().selectAllChildren(byId("curl"));
+    isCopied = document.execCommand("copy");
+  }
+  byId("copied").textContent = isCopied ? "Copied. Run it in the model's folder." : "Selected: copy it with your keyboard.";
+}

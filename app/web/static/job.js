@@ -1,0 +1,156 @@
+// One job: its progress, its error or its files, and its report.
+
+import { absolute, cancelJob, deleteJob, getArtifact, getLinks, isFinished } from "./api.js";
+import { byId, element, save, tell, whileBusy } from "./dom.js";
+import { follow } from "./follow.js";
+import { capitalised, dotted, nameOf, secondsBetween, size } from "./wording.js";
+
+const REPORT = "report.html";
+const MAIN_FILES = { "model.tflite": "Download model", "firmware.zip": "Firmware bundle" };
+const STAGES = {
+  queued: "Waiting for a worker",
+  read: "Reading the model",
+  fold: "Folding constants",
+  lower: "Mapping operators to the NPU",
+  optimise: "Optimising the graph",
+  schedule: "Planning time and memory",
+  emit: "Writing the commands",
+  verify: "Verifying in the simulator",
+  report: "Writing the reports",
+};
+
+let watching = new AbortController();
+let shown = null;
+
+export function startJobView(onDeleted) {
+  onPress(byId("cancel"), (job) => cancelJob(job.id));
+  onPress(byId("delete"), async (job) => {
+    if (!confirm(`Delete the job for ${nameOf(job)}, and its files?`)) return;
+    await deleteJob(job.id);
+    onDeleted(job);
+  });
+  onPress(byId("open-report"), async (job) => window.open(await reportLink(job), "_blank", "noopener"));
+}
+
+/** Shows a job and keeps it up to date, or shows none. `onJob` hears of each state. */
+export async function showJob(id, onJob) {
+  watching.abort();
+  const { signal } = (watching = new AbortController());
+  reset();
+  byId("welcome").hidden = Boolean(id);
+  byId("job").hidden = !id;
+  if (!id) return;
+  byId("job-name").focus();
+  try {
+    const update = (job) => {
+      render(job);
+      onJob(job);
+    };
+    await follow(id, signal, update, (error) => tell("job-trouble", `${error.message} This page keeps trying.`));
+    if (shown.artifacts[REPORT]) frameReport(await reportLink(shown, signal));
+  } catch (error) {
+    if (signal.aborted) return;
+    if (error.status === 404) reset("No such job");
+    tell("job-error", error.message);
+  }
+}
+
+function reset(title = "Job") {
+  shown = null;
+  document.title = "microkiln";
+  byId("job-name").textContent = title;
+  const emptied = ["job-facts", "job-news", "job-doing", "stages", "main-downloads", "downloads", "report-frame"];
+  const hidden = ["job-status", "job-error", "job-trouble", "job-warnings", "job-details", "cancel", "report"];
+  for (const id of emptied) byId(id).replaceChildren();
+  for (const id of hidden) byId(id).hidden = true;
+}
+
+function render(job) {
+  shown = job;
+  const status = capitalised(job.status);
+  const stage = job.status === "queued" ? "queued" : job.stage;
+  const doing = isFinished(job) ? "" : `${STAGES[stage] ?? stage ?? "Starting"}…`;
+  document.title = dotted(status, nameOf(job), "microkiln");
+  byId("job-name").textContent = nameOf(job);
+  Object.assign(byId("job-status"), { textContent: status, className: `status ${job.status}`, hidden: false });
+  byId("job-facts").textContent = facts(job);
+  byId("job-doing").textContent = doing;
+  byId("job-news").textContent = doing || status;
+  renderStages(job, stage);
+  tell("job-error", job.status === "failed" ? job.error?.detail : null);
+  tell("job-trouble", null);
+  byId("job-warnings").replaceChildren(...job.warnings.map((warning) => element("li", {}, warning)));
+  byId("job-warnings").hidden = job.warnings.length === 0;
+  if (isFinished(job) && document.activeElement === byId("cancel")) byId("job-name").focus();
+  byId("cancel").hidden = isFinished(job);
+  byId("delete").hidden = !isFinished(job);
+  renderDownloads(job);
+  renderDetails(job);
+}
+
+function facts(job) {
+  const ran = job.status === "succeeded" && job.started_at && `compiled in ${secondsBetween(job.started_at, job.finished_at)}`;
+  const created = new Date(job.created_at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+  return dotted(job.config.board, job.config.accelerator, created, job.cached ? "from the cache" : ran);
+}
+
+function renderStages(job, stage) {
+  const list = byId("stages");
+  const isKnown = Object.hasOwn(STAGES, stage);
+  list.className = `stages ${job.status}`;
+  if (isFinished(job) && (job.status !== "failed" || !isKnown)) return list.replaceChildren();
+  if (!list.children.length) list.append(...Object.keys(STAGES).map((name) => element("li", {}, capitalised(name))));
+  // The names of stages may change. At one that is new, the bar stays where it is.
+  if (isKnown) Object.keys(STAGES).forEach((name, index) => (list.children[index].ariaCurrent = name === stage ? "step" : null));
+}
+
+function renderDownloads(job) {
+  const button = (name, label, className) => {
+    const node = element("button", { type: "button", className, title: dotted(name, size(job.artifacts[name].bytes)) }, label);
+    onPress(node, async () => save(await getArtifact(job.id, name), name));
+    return node;
+  };
+  const names = Object.keys(job.artifacts);
+  const main = Object.keys(MAIN_FILES).filter((name) => names.includes(name));
+  byId("main-downloads").replaceChildren(...main.map((name, index) => button(name, MAIN_FILES[name], index ? "" : "primary")));
+  byId("downloads").replaceChildren(...names.filter((name) => !main.includes(name)).sort().map((name) => button(name, name, "small")));
+}
+
+function renderDetails(job) {
+  const labels = Object.entries(job.labels).map(([name, value]) => `${name}=${value}`);
+  const rows = [
+    ["Job", job.id],
+    ["Source SHA-256", job.model_sha256],
+    ["Compiler", job.compiler_version],
+    ["Labels", labels.join(", ")],
+    ["Error code", job.error?.code],
+  ].filter(([, value]) => value);
+  byId("job-record").replaceChildren(...rows.flatMap(([name, value]) => [element("dt", {}, name), element("dd", { className: "name" }, value)]));
+  byId("job-config").textContent = JSON.stringify(job.config, null, 2);
+  byId("job-details").hidden = false;
+}
+
+async function reportLink(job, signal) {
+  return absolute((await getLinks(job.id, signal)).artifacts[REPORT]);
+}
+
+/** A new frame each time: changing an old one's address would add to the browser's history. */
+function frameReport(src) {
+  // The report holds the model's own text. With an empty sandbox it runs nothing and cannot reach this page or its key.
+  byId("report-frame").replaceChildren(element("iframe", { sandbox: "", title: "Report", src }));
+  byId("report").hidden = false;
+}
+
+function onPress(button, action) {
+  button.addEventListener("click", () =>
+    whileBusy(button, async () => {
+      const job = shown;
+      tell("job-trouble", null);
+      try {
+        await action(job);
+      } catch (error) {
+        if (shown?.id === job.id) tell("job-trouble", error.message);
+      }
+    }),
+  );
+}
