@@ -4,7 +4,7 @@ Steps are numbered through the file, one subgraph after another.
 """
 
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any
 
 from compiler.integers import round_up
@@ -37,8 +37,23 @@ def allocation_report(source: Model, layout: Layout, compiled: Model) -> dict[st
             name for part in layout.parts if part.number in source.entry_points for name in _overwritten(part, layout)
         ],
         "steps": [step.origin for part in layout.parts for step in part.plan.steps],
+        "step_subgraphs": [part.number for part in layout.parts for _ in part.plan.steps],
+        "live_bytes": [part.base + size for part in layout.parts for size in part.plan.live_bytes],
+        "cascades": [entry for part, start in placed for entry in _cascades(part, start)],
         "buffers": [entry for part, start in placed for entry in _buffers(part, start, layout.target)],
     }
+
+
+def _cascades(part: Part, first_step: int) -> Iterator[dict[str, Any]]:
+    for stage, group in groupby(enumerate(part.plan.steps, first_step), lambda entry: entry[1].stage):
+        if rows := part.plan.arena.stages[stage].rows:
+            numbers, steps = zip(*group, strict=True)
+            yield {
+                "subgraph": part.number,
+                "operators": sorted({step.origin for step in steps}),
+                "rows": rows,
+                "steps": {"first": numbers[0], "last": numbers[-1]},
+            }
 
 
 def _buffers(part: Part, first_step: int, target: Target) -> Iterator[dict[str, Any]]:

@@ -3,12 +3,17 @@
 import json
 from dataclasses import dataclass
 
+from compiler.gates import unmet
 from compiler.layout import Layout
+from compiler.report.advice.advice import Facts
+from compiler.report.advice.rules import advise
 from compiler.report.allocation import allocation_report
 from compiler.report.listing import command_listing
+from compiler.report.page.document import report_page
 from compiler.report.performance import performance_report
 from compiler.report.summary import Report, summarise
-from compiler.report.warnings import warnings_of
+from compiler.report.tables import buffers_csv, layers_csv
+from compiler.report.warnings import missing_kernels, warnings_of
 from compiler.sim.program import Program
 from compiler.target.config import Config
 from compiler.tflite.model import Model
@@ -28,17 +33,34 @@ def make_reports(
 ) -> Reports:
     allocation = allocation_report(model, layout, program.model)
     performance = performance_report(model, layout, program)
+    warnings = warnings_of(model, program, config.target, allocation, verification)
+    summary = summarise(file_bytes, allocation, performance, verification, config)
+    advice = advise(Facts(model, config, allocation, performance, summary))
+    performance["advice"] = [each._asdict() for each in advice]
+    summary |= {
+        "missing_kernels": missing_kernels(program),
+        "unmet": [each.message for each in unmet(config.require, program.model, summary, performance)],
+        "advice": [each.text for each in advice],
+    }
     files = {
         "allocation.json": _to_json(allocation),
         "performance.json": _to_json(performance),
         "verification.json": _to_json(verification),
         "commands.txt": command_listing(layout, program).encode(),
+        "report.html": report_page(config, summary, warnings, allocation, performance, verification),
+        "layers.csv": layers_csv(performance),
+        "buffers.csv": buffers_csv(allocation),
     }
-    warnings = warnings_of(model, program, config.target, allocation, verification)
-    return Reports(
-        files, allocation, performance, summarise(file_bytes, allocation, performance, verification), warnings
-    )
+    return Reports(files, allocation, performance, summary, warnings)
 
 
 def _to_json(report: Report) -> bytes:
-    return json.dumps(report, indent=1).encode() + b"\n"
+    """A line for each key, and for each object of a list. That suits grep and diff, and `indent` is much slower."""
+
+    def laid_out(value: object) -> str:
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
+        return json.dumps(value)
+
+    members = ",\n".join(f" {json.dumps(key)}: {laid_out(value)}" for key, value in report.items())
+    return f"{{\n{members}\n}}\n".encode()

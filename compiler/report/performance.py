@@ -7,8 +7,9 @@ from typing import Any
 from compiler.folding import is_folded
 from compiler.layout import Layout
 from compiler.lower.partition import has_side_effects
-from compiler.memory.plan import Point
 from compiler.npu.isa import Region
+from compiler.report.source_macs import source_macs
+from compiler.report.tradeoff import tradeoff
 from compiler.schedule.steps import CpuStep, Kernel
 from compiler.sim.program import Program
 from compiler.sim.timing import KernelTiming, Timing, Traffic, time_program
@@ -57,11 +58,14 @@ def performance_report(source: Model, layout: Layout, program: Program) -> dict[
         bounds: Counter[str] = Counter()
         for entry in entries:
             bounds[entry.bound] += entry.cycles
+        cycles, macs = sum(bounds.values()), sum(entry.macs for entry in entries)
         return {
-            "cycles": sum(entry.cycles for entry in entries),
-            "macs": sum(entry.macs for entry in entries),
+            "cycles": cycles,
+            "macs": macs,
+            "mac_utilisation": round(macs / cycles / target.accelerator.macs, 4) if cycles else None,
             "operations": len(entries),
             "bound": max(bounds, key=bounds.__getitem__, default=None),
+            "cycles_by_bound": dict(bounds.most_common()),
             "traffic": traffic(sum((entry.traffic for entry in entries), Traffic())),
         }
 
@@ -79,7 +83,13 @@ def performance_report(source: Model, layout: Layout, program: Program) -> dict[
             return "folded"
         return "fused" if place in needed else "dead"
 
-    places = [(number, index) for number, graph in enumerate(source.subgraphs) for index in range(len(graph.operators))]
+    layers = [
+        identity(number, index) | work | {"runs_on": fate((number, index))} | figures(shares[number, index])
+        for number, graph in enumerate(source.subgraphs)
+        for index, work in enumerate(_source_work(graph))
+    ]
+    timed = (entry.cycles for entries in timing.kernels for entry in entries)
+    steps = (step for part in layout.parts for step in part.plan.steps)
     return {
         "format_version": FORMAT_VERSION,
         "note": _NOTE,
@@ -88,11 +98,25 @@ def performance_report(source: Model, layout: Layout, program: Program) -> dict[
         "inference_ms": 1000 * timing.cycles / target.system.clock_hz,
         **figures([entry for entries in shares.values() for entry in entries]),
         "floor": _floor(layout, timing),
-        "tradeoff": _tradeoff(layout, timing.cycles),
+        "tradeoff": tradeoff(layout, timing.cycles),
         "npu_partitions": len(program.npu_operators),
-        "layers": [identity(*place) | {"runs_on": fate(place)} | figures(shares[place]) for place in places],
+        "layers": layers,
+        "step_cycles": [next(timed) if isinstance(step, Kernel) else None for step in steps],
         "cpu_operators": [identity(*place) | {"reason": reasons[place]} for place in sorted(reasons)],
     }
+
+
+def _source_work(subgraph: Subgraph) -> Iterator[dict[str, Any]]:
+    """For each operator, what the source asks of it."""
+    producers: dict[int, int] = {}
+    for index, operator in enumerate(subgraph.operators):
+        yield {
+            "output_shape": list(subgraph.tensors[operator.outputs[0]].shape) if operator.outputs else [],
+            "source_macs": source_macs(operator, subgraph),
+            "producers": sorted({producers[tensor] for tensor in operator.inputs if tensor in producers}),
+        }
+        if not is_folded(operator, subgraph):
+            producers |= dict.fromkeys(operator.outputs, index)
 
 
 def _floor(layout: Layout, timing: Timing) -> dict[str, Any]:
@@ -104,14 +128,6 @@ def _floor(layout: Layout, timing: Timing) -> dict[str, Any]:
     least = max(macs, constants)
     distance = round(timing.cycles / least, 2) if least else None
     return {"cycles": least, "mac_cycles": macs, "constant_cycles": constants, "distance": distance}
-
-
-def _tradeoff(layout: Layout, cycles: int) -> list[dict[str, Any]]:
-    """The front of one subgraph. Among several, each one's SRAM depends on the others', so only the result is given."""
-    points = layout.parts[0].plan.tradeoff
-    if len(layout.parts) > 1 or len(points) == 1:
-        points = (Point(layout.sram_bytes, cycles, True),)
-    return [{"sram_bytes": size, "cycles": time, "simulated": simulated} for size, time, simulated in points]
 
 
 def _needed(subgraph: Subgraph) -> Iterator[int]:

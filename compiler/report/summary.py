@@ -2,19 +2,28 @@
 
 from typing import Any
 
+from compiler.target.config import Config
+
 Report = dict[str, Any]
 
 
-def summarise(file_bytes: int, allocation: Report, performance: Report, verification: Report) -> Report:
+def summarise(file_bytes: int, allocation: Report, performance: Report, verification: Report, config: Config) -> Report:
+    on_npu = [layer for layer in performance["layers"] if layer["runs_on"] in ("npu", "fused")]
+    on_cpu = [layer for layer in performance["layers"] if layer["runs_on"] == "cpu"]
     return {
         "accelerator": performance["accelerator"],
         "sram_bytes": allocation["sram_bytes"],
         "arena_bytes": allocation["arena_bytes"],
+        "runtime_overhead_bytes": allocation["runtime_overhead_bytes"],
         "flash_bytes": file_bytes,
         "cycles": performance["cycles"],
         "inference_ms": performance["inference_ms"],
-        "npu_operators": sum(layer["runs_on"] in ("npu", "fused") for layer in performance["layers"]),
-        "cpu_operators": len(performance["cpu_operators"]),
+        "npu_operators": len(on_npu),
+        "cpu_operators": len(on_cpu),
+        "npu_macs": sum(layer["source_macs"] for layer in on_npu),
+        "cpu_macs": sum(layer["source_macs"] for layer in on_cpu),
         "verification": verification["status"],
-        "advice": [],
+        "sram_limit": config.sram_limit,
+        "max_flash": config.require.max_flash,
+        "max_inference_ms": config.require.max_inference_ms,
     }

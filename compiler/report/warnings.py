@@ -2,16 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from compiler.memory.state import FIRST_STATE_REGION
+from compiler.report.summary import Report
+from compiler.report.wording import kind
+from compiler.sim.plan import is_npu
 from compiler.sim.program import Program
 from compiler.target.memories import Target
 from compiler.tflite.micro import missing_kernel
-from compiler.tflite.model import Model, Subgraph
+from compiler.tflite.model import Model, Operator, Subgraph
 from compiler.verify.outcome import quoted
-
-Report = dict[str, Any]
 
 _MIN_LEVELS = 8  # a part of a concatenation with fewer has lost five of its eight bits
 _KEEPS_VALUES = ("QUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE")
@@ -31,29 +31,28 @@ def warnings_of(
     )
 
 
-def _shown(label: str) -> str:
-    return label if all(word.isidentifier() for word in label.split(" ", 1)) else ascii(label[:120])
+def missing_kernels(program: Program) -> list[str]:
+    """The CPU kernels that the model needs and TFLite Micro lacks."""
+    return sorted({kind(name) for operator, graph in _on_cpu(program) if (name := missing_kernel(operator, graph))})
+
+
+def _on_cpu(program: Program) -> Iterator[tuple[Operator, Subgraph]]:
+    graphs = program.model.subgraphs
+    return ((operator, graph) for graph in graphs for operator in graph.operators if not is_npu(operator))
 
 
 def _about_cpu_operators(program: Program) -> Iterator[str]:
     if not program.npu_operators:
         yield "Nothing runs on the NPU."
-    on_npu = {(npu.subgraph, npu.index) for npu in program.npu_operators}
-    on_cpu = [
-        (operator, graph)
-        for number, graph in enumerate(program.model.subgraphs)
-        for index, operator in enumerate(graph.operators)
-        if (number, index) not in on_npu
-    ]
-    if counts := Counter(operator.label for operator, _ in on_cpu):
-        kinds = ", ".join(f"{_shown(label)} {count}" for label, count in counts.most_common())
+    if counts := Counter(operator.label for operator, _ in _on_cpu(program)):
+        kinds = ", ".join(f"{kind(label)} {count}" for label, count in counts.most_common())
         yield (
             f"Left on the CPU: {kinds}. The firmware must register their kernels, and the estimated time leaves them "
             "out. performance.json gives the reason for each."
         )
-    if missing := sorted({name for operator, graph in on_cpu if (name := missing_kernel(operator, graph))}):
+    if missing := missing_kernels(program):
         yield (
-            f"TFLite Micro has no kernel for {', '.join(map(_shown, missing))}: the model will not run until the "
+            f"TFLite Micro has no kernel for {', '.join(missing)}: the model will not run until the "
             "firmware supplies its own, or the model does without."
         )
 

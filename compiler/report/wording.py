@@ -1,5 +1,10 @@
-"""Figures as people read them."""
+"""Figures and names as people read them."""
 
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+MEMORY_NAMES = {"Sram": "SRAM", "Dram": "DRAM", "OnChipFlash": "on-chip flash", "OffChipFlash": "off-chip flash"}
 _KIB, _MIB = 1 << 10, 1 << 20
 
 
@@ -11,9 +16,13 @@ def size(size_bytes: float) -> str:
 
 
 def duration(milliseconds: float) -> str:
-    if 0 < milliseconds < 0.1:
+    if 0 < milliseconds < 1:
         return f"{_three_digits(milliseconds * 1000)} µs"
     return f"{_three_digits(milliseconds)} ms"
+
+
+def time_of(cycles: float, performance: Mapping[str, Any]) -> str:
+    return duration(1000 * cycles / performance["clock_hz"])
 
 
 def percent(part: float, whole: float) -> str:
@@ -23,11 +32,35 @@ def percent(part: float, whole: float) -> str:
         return "<0.1%"
     if 99.9 < share < 100:
         return ">99.9%"
-    return f"{share:.1f}%" if 0 < share < 10 or 99 < share < 100 else f"{share:.0f}%"
+    return f"{share:.1f}%" if 0 < share < 10 or 99 < share < 100 else f"{share:,.0f}%"
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shape(sizes: Sequence[int]) -> str:
+    return "x".join(map(str, sizes))
+
+
+def operator(layer: Mapping[str, Any]) -> str:
+    return f"operator {layer['index']}" + (f" of subgraph {layer['subgraph']}" if layer["subgraph"] else "")
+
+
+def kind(label: str) -> str:
+    """An operator's type in a sentence. A custom operator's is a user's text."""
+    return label if len(label) <= 120 and all(map(str.isidentifier, label.split(" ", 1))) else ascii(label[:120])
+
+
+def settings(config: Mapping[str, Any]) -> str:
+    return json.dumps(config)
+
+
+def plain(text: str) -> str:
+    """With control codes, line breaks and marks that reorder text spelt out as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def _three_digits(value: float) -> str:

@@ -1,0 +1,120 @@
+"""Advice that takes a change to the network or to the board."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from compiler.integers import round_up
+from compiler.npu.isa import Region
+from compiler.report import wording
+from compiler.report.advice.advice import Advice, Facts
+from compiler.report.summary import Report
+from compiler.report.wording import MEMORY_NAMES, counted, percent, size, time_of
+from compiler.verify.outcome import quoted
+
+_FILTERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
+_IN_THE_NPU = ("macs", "weight_decoding", "output")
+# The least shares of the time that are worth a line.
+_LEAST_WAITING, _LEAST_PADDING, _LEAST_IDLING = 0.25, 0.05, 0.2
+_LOW_UTILISATION = 0.25
+_WHY_IDLE = {
+    "macs": "their channels and kernels fill only part of the array",
+    "weight_decoding": "each weight is used too few times to hide its decoding",
+    "output": "the output stage sets their pace",
+    "commands": "they are so small that reading their commands takes longer",
+    "latency": "they are so small that starting them takes longer",
+    "axi0": "they wait for their data",
+    "axi1": "they wait for their data",
+}
+
+
+def slow_constants(facts: Facts) -> Iterator[Advice]:
+    target, performance = facts.config.target, facts.performance
+    port, cycles = f"axi{target.port(Region.CONSTANTS)}", performance["cycles"]
+    waiting = performance["cycles_by_bound"].get(port, 0)
+    if target.is_sram(Region.CONSTANTS) or not waiting or waiting < _LEAST_WAITING * cycles:
+        return
+    worst = max(performance["layers"], key=lambda layer: layer["cycles_by_bound"].get(port, 0))
+    memory, moved = MEMORY_NAMES[performance["traffic"][port]["memory"]], performance["traffic"][port]
+    what = "weights" if target.port(Region.ARENA) != target.port(Region.CONSTANTS) else "weights and feature maps"
+    text = (
+        f"{percent(waiting, cycles)} of the time is spent waiting for {memory}, to move "
+        f"{size(moved['read_bytes'] + moved['written_bytes'])} of {what}; most of all in {_named(worst)}. "
+        f"Half as many, or {memory} twice as fast, would save about {time_of(waiting / 2, performance)}."
+    )
+    yield Advice("slow_constants", "time", waiting / 2 / cycles, text)
+
+
+def odd_channels(facts: Facts) -> Iterator[Advice]:
+    """The NPU makes output channels a group at a time, and a group that is partly full takes as long as a full one."""
+    group, performance = facts.config.target.accelerator.micro_block[2], facts.performance
+
+    def last_group_cycles(layer: Report) -> float:
+        channels = layer["output_shape"][-1]
+        if channels < group or channels % group == 0:
+            return 0
+        computing = sum(layer["cycles_by_bound"].get(bound, 0) for bound in _IN_THE_NPU)
+        return float(computing * group / round_up(channels, group))
+
+    filters = (layer for layer in performance["layers"] if layer["type"] in _FILTERS and layer["cycles"])
+    odd = [layer for layer in filters if last_group_cycles(layer)]
+    saved = sum(map(last_group_cycles, odd))
+    if odd and saved >= _LEAST_PADDING * performance["cycles"]:
+        worst = max(odd, key=last_group_cycles)
+        channels = worst["output_shape"][-1]
+        others = f", and likewise in {counted(len(odd) - 1, 'other layer')}," if odd[1:] else ""
+        text = (
+            f"The NPU pads channels to a multiple of {group}, so the {channels} of {_named(worst)} take as long as "
+            f"{round_up(channels, group)}. Cutting them to {channels - channels % group}"
+            f"{others} would save about {time_of(saved, performance)} ({percent(saved, performance['cycles'])})."
+        )
+        yield Advice("odd_channels", "time", saved / performance["cycles"], text)
+
+
+def idle_macs(facts: Facts) -> Iterator[Advice]:
+    """The type of operator that takes longest while leaving the MAC array mostly idle."""
+    target, performance = facts.config.target, facts.performance
+    advised = None if target.is_sram(Region.CONSTANTS) else f"axi{target.port(Region.CONSTANTS)}"
+    idle: dict[str, list[Report]] = defaultdict(list)
+    for layer in performance["layers"]:
+        if layer["cycles"] and layer["mac_utilisation"] < _LOW_UTILISATION and layer["bound"] != advised:
+            idle[layer["type"]].append(layer)
+    layers = max(idle.values(), key=lambda layers: sum(layer["cycles"] for layer in layers), default=[])
+    cycles, macs = sum(layer["cycles"] for layer in layers), sum(layer["macs"] for layer in layers)
+    # In a model of one layer there is nothing to single out.
+    if not layers or not _LEAST_IDLING * performance["cycles"] <= cycles < performance["cycles"]:
+        return
+    worst = max(layers, key=lambda layer: layer["cycles"])
+    if not macs:
+        state = "and no MACs"
+    else:
+        is_depthwise = (worst["type"], worst["bound"]) == ("DEPTHWISE_CONV_2D", "macs")
+        why = "a depthwise filter can use only an eighth of it" if is_depthwise else _WHY_IDLE[worst["bound"]]
+        state = f"with the MAC array {percent(macs, cycles * target.accelerator.macs)} busy, since {why}"
+    text = (
+        f"{worst['type']} takes {percent(cycles, performance['cycles'])} of the time, in "
+        f"{counted(len(layers), 'layer')}, {state}. Half the outputs there would save about "
+        f"{time_of(cycles / 2, performance)}; the slowest is {wording.operator(worst)}, "
+        f"at {wording.shape(worst['output_shape'])}."
+    )
+    yield Advice("idle_macs", "time", cycles / 2 / performance["cycles"], text)
+
+
+def largest_weights(facts: Facts) -> Iterator[Advice]:
+    """Only for a model that misses `max_flash`."""
+    limit, flash = facts.config.require.max_flash, facts.summary["flash_bytes"]
+    sizes: Counter[str] = Counter()
+    for buffer in facts.allocation["buffers"] if limit is not None and flash > limit else ():
+        if buffer["region"] == "constants":
+            sizes[buffer["name"]] += buffer["size_bytes"]
+    for name, largest in sizes.most_common(1):
+        assert limit is not None
+        text = (
+            f"The file is {size(flash - limit)} over max_flash. Its largest constant is {quoted(name)}, with "
+            f"{size(largest)} ({percent(largest, flash)}): half as many weights there would save about "
+            f"{size(largest / 2)}."
+        )
+        yield Advice("largest_weights", "flash", largest / 2 / flash, text)
+
+
+def _named(layer: Report) -> str:
+    return f"{wording.operator(layer)} ({layer['type']})"

@@ -1,0 +1,19 @@
+"""Every rule, and the ranking of what they find."""
+
+from compiler.report.advice.advice import Advice, Facts
+from compiler.report.advice.cpu import cpu_operators, float_interface
+from compiler.report.advice.layers import idle_macs, largest_weights, odd_channels, slow_constants
+from compiler.report.advice.plans import faster_plan, smaller_plan
+
+RULES = (
+    *(faster_plan, smaller_plan, float_interface, cpu_operators),
+    *(slow_constants, odd_channels, idle_macs, largest_weights),
+)
+_MOST = 5
+
+
+def advise(facts: Facts) -> list[Advice]:
+    """Largest gain first. Where there is too much to say, what only needs another config is kept."""
+    found = [advice._replace(gain=round(advice.gain, 3)) for rule in RULES for advice in rule(facts)]
+    kept = sorted(found, key=lambda advice: (advice.config is None, -advice.gain))[:_MOST]
+    return sorted(kept, key=lambda advice: -advice.gain)

@@ -1,0 +1,92 @@
+"""The whole page, from its verdict down."""
+
+from collections.abc import Iterator, Sequence
+
+from compiler.report.page.curve import curve_section
+from compiler.report.page.graph import graph_section
+from compiler.report.page.markup import Content, Html, stylesheet, tag, to_document
+from compiler.report.page.memory import memory_section
+from compiler.report.page.parts import meter, section
+from compiler.report.page.times import time_section
+from compiler.report.summary import Report
+from compiler.report.verdict import Figure, judge
+from compiler.report.wording import percent, settings
+from compiler.target.config import Config
+from compiler.version import VERSION
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_SAVED = {"time": "time", "sram": "SRAM", "flash": "flash"}
+
+
+def report_page(
+    config: Config,
+    summary: Report,
+    warnings: Sequence[str],
+    allocation: Report,
+    performance: Report,
+    verification: Report,
+) -> bytes:
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"microkiln report: {config.board or summary['accelerator']}"),
+        stylesheet(),
+    )
+    main = tag(
+        "main",
+        _verdict(config, summary),
+        _advice(performance["advice"]),
+        section("warnings", "Warnings", None, tag("ul", [tag("li", text) for text in warnings])) if warnings else None,
+        memory_section(allocation, performance),
+        time_section(performance),
+        curve_section(allocation, performance, config.sram_limit),
+        graph_section(performance),
+        tag("footer", tag("p", verification["message"]), tag("p", performance["note"])),
+    )
+    return to_document(tag("html", head, tag("body", main), lang="en"))
+
+
+def _verdict(config: Config, summary: Report) -> Html:
+    verdict = judge(summary)
+    return tag(
+        "header",
+        tag("p", tag("b", f"microkiln {VERSION}"), [tag("span", each) for each in _target(config)], class_="target"),
+        tag("h1", verdict.headline, class_=verdict.tone),
+        tag("ul", [tag("li", message) for message in verdict.unmet], class_="unmet") if verdict.unmet else None,
+        tag("dl", map(_figure, verdict.figures)),
+    )
+
+
+def _target(config: Config) -> Iterator[str]:
+    target = config.target
+    if config.board:
+        yield config.board
+    yield f"{target.accelerator.name} at {target.system.clock_hz / 1e6:,g} MHz"
+    yield from (target.system.name, target.memory_mode.name, f"for {config.optimise}")
+
+
+def _figure(figure: Figure) -> Html:
+    gauge = None if figure.share is None else meter(figure.share, "bad" if figure.share > 1 else "")
+    return tag("div", tag("dt", figure.label), tag("dd", tag("b", figure.value), gauge, tag("small", figure.note)))
+
+
+def _advice(entries: list[Report]) -> Html:
+    def item(advice: Report) -> Html:
+        if saved := _SAVED.get(advice["saves"]):
+            badge = tag("span", tag("b", f"−{percent(advice['gain'], 1)}"), saved, class_="gain")
+        else:
+            badge = tag("span", tag("b", "CPU"), "not timed", class_="gain cpu")
+        return tag("li", badge, tag("p", _with_code(advice)))
+
+    if not entries:
+        return section("advice", "Advice", "Nothing in this model's figures offers a large gain.")
+    return section("advice", "Advice", None, tag("ol", map(item, entries)))
+
+
+def _with_code(advice: Report) -> Content:
+    if not advice["config"]:
+        return str(advice["text"])
+    before, keys, after = advice["text"].partition(settings(advice["config"]))
+    return before, tag("code", keys), after

@@ -1,0 +1,76 @@
+"""HTML in which text cannot become markup.
+
+Only this module makes an `Html`, and it escapes every string that it is given. An `Html` is not a string, so it cannot
+be glued to one by mistake.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import TypeAlias
+
+from compiler.report.wording import plain
+
+_VOID = frozenset({"meta", "link"})
+
+
+class Html:
+    __slots__ = ("_source",)
+    _source: str
+
+
+Content: TypeAlias = "Html | str | Iterable[Content] | None"
+
+
+def tag(element: str, /, *content: Content, **attributes: str | int | bool | None) -> Html:
+    """An attribute is left out if None or False. `class_` gives `class`, and `aria_label` gives `aria-label`."""
+    source = "<" + element
+    for name, value in attributes.items():
+        if isinstance(value, str):
+            source += f'{_attribute(name)}="{_escaped(value)}"'
+        elif value is not None and value is not False:
+            source += _attribute(name) if value is True else f'{_attribute(name)}="{value:d}"'
+    if element in _VOID:
+        return _trusted(source + ">")
+    return _trusted(f"{source}>{_rendered(content)}</{element}>")
+
+
+def tooltip(*lines: str) -> Html:
+    """For a shape in an SVG."""
+    return _trusted("<title>" + "\n".join(_escaped(line) for line in lines if line) + "</title>")
+
+
+def stylesheet() -> Html:
+    return _trusted(f"<style>\n{Path(__file__).with_name('style.css').read_text('utf-8')}</style>")
+
+
+def to_document(root: Html) -> bytes:
+    return f"<!DOCTYPE html>\n{root._source}\n".encode()
+
+
+def _rendered(content: Iterable[Content]) -> str:
+    parts = []
+    for each in content:
+        if isinstance(each, Html):
+            parts.append(each._source)
+        elif isinstance(each, str):
+            parts.append(_escaped(each))
+        elif each is not None:
+            parts.append(_rendered(each))
+    return "".join(parts)
+
+
+def _escaped(text: str) -> str:
+    """Enough for text and for attributes in double quotes. Importing `html` for this would load all its entities."""
+    return plain(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;")
+
+
+@cache
+def _attribute(name: str) -> str:
+    return " " + name.rstrip("_").replace("_", "-")
+
+
+def _trusted(source: str) -> Html:
+    html = Html()
+    html._source = source
+    return html

@@ -1,0 +1,206 @@
+"""The memory maps: for each memory, what lies at which address, and when."""
+
+from collections.abc import Iterator
+from itertools import accumulate, groupby
+
+from compiler.report import wording
+from compiler.report.page.markup import Content, Html, tag, tooltip
+from compiler.report.page.parts import Ticks, at, byte_unit, chart, legend, name, number, section, table, ticks
+from compiler.report.summary import Report
+from compiler.report.wording import MEMORY_NAMES, counted, duration, percent, size
+
+_HEIGHT = 300
+_CPU_SHARE, _CPU_STEP_SHARE = 0.4, 0.04  # of the width, at most: for all CPU steps, and for one
+_LABEL_PIXELS = 17  # the least height of a buffer that shows its size
+_LABEL_SHARE, _NARROW_LABEL_SHARE = 0.065, 0.24  # and the least width, on a desk and on a phone
+_AT_THE_PEAK = 5
+_MEANINGS = {
+    "map": "feature map",
+    "rolling": "rolling buffer",
+    "overlay": "output written over its input",
+    "weights": "weights",
+    "table": "table or constant",
+    "state": "state",
+}
+
+
+class _Timeline:
+    """Where each step begins, from 0 to 1. NPU steps are as wide as they are long. CPU steps' length is unknown."""
+
+    def __init__(self, allocation: Report, performance: Report) -> None:
+        self._performance, self._steps = performance, performance["step_cycles"] or [None]
+        layers = {(layer["subgraph"], layer["index"]): layer for layer in performance["layers"]}
+        self.layers = [layers[place] for place in zip(allocation["step_subgraphs"], allocation["steps"], strict=True)]
+        total, on_cpu = performance["cycles"], self._steps.count(None)
+        cpu_share = min(_CPU_SHARE, _CPU_STEP_SHARE * on_cpu) if total else 1
+        widths = (
+            cpu_share / on_cpu if cycles is None else (1 - cpu_share) * cycles / max(total, 1) for cycles in self._steps
+        )
+        self._edges = list(accumulate(widths, initial=0.0))
+
+    def span(self, first: int, last: int) -> tuple[float, float]:
+        """Its start and its width."""
+        return self._edges[first], self._edges[last + 1] - self._edges[first]
+
+    def operators(self, first: int, last: int) -> str:
+        ends = [f"{number(layer)} {layer['type']}" for layer in self.layers[first : last + 1 : max(last - first, 1)]]
+        return " to ".join(dict.fromkeys(ends))
+
+    def cpu_runs(self) -> Iterator[tuple[int, int]]:
+        for on_cpu, run in groupby(range(len(self.layers)), lambda step: self._steps[step] is None):
+            if on_cpu:
+                steps = list(run)
+                yield steps[0], steps[-1]
+
+    def ticks(self) -> Ticks:
+        """Of the NPU's time, which stands still during a CPU step."""
+        marks = list(ticks(0, self._performance["inference_ms"], duration))
+        elapsed, placed = 0, []
+        for step, cycles in enumerate(self._steps):
+            while cycles and marks and (due := marks[0][0] * self._performance["cycles"] - elapsed) <= cycles:
+                start, width = self.span(step, step)
+                placed.append((start + width * due / cycles, marks.pop(0)[1]))
+            elapsed += cycles or 0
+        return placed
+
+
+def memory_section(allocation: Report, performance: Report) -> Html:
+    timeline = _Timeline(allocation, performance)
+    memories = sorted(allocation["memories"].items(), key=lambda entry: entry[0] != "Sram")
+    lead = "Address against estimated time. Point at a buffer for its name; buffers.csv lists them all."
+    return section("memory", "Memory", lead, [_memory(*entry, allocation, timeline) for entry in memories if entry[1]])
+
+
+def _memory(kind: str, size_bytes: int, allocation: Report, timeline: _Timeline) -> Iterator[Content]:
+    regions: dict[str, list[Report]] = {}
+    for buffer in allocation["buffers"]:
+        if buffer["memory"] == kind:
+            regions.setdefault("state" if buffer["purpose"] == "state" else buffer["region"], []).append(buffer)
+    title = MEMORY_NAMES[kind]
+    yield tag("h3", title[0].upper() + title[1:], tag("span", f"{size_bytes:,} bytes"))
+    if buffers := regions.get("arena"):
+        yield tag("h4", f"Arena, {size(allocation['arena_bytes'])}")
+        yield _map(buffers, allocation["arena_bytes"], allocation["cascades"], timeline, allocation["peak"])
+        yield _peak(buffers, allocation, timeline)
+    if buffers := regions.get("fast_scratch"):
+        yield tag("h4", f"Fast scratch, {size(allocation['fast_scratch_bytes'])}")
+        yield _map(buffers, allocation["fast_scratch_bytes"], allocation["cascades"], timeline, None)
+    if buffers := regions.get("state"):
+        yield tag("h4", f"State, {size(allocation['state_bytes'])}, kept from one inference to the next")
+        yield _strip(buffers)
+    if buffers := regions.get("constants"):
+        commands = f"and {size(allocation['command_bytes'])} of commands"
+        yield tag("h4", f"Constants, {size(allocation['constant_bytes'])}, {commands}")
+        yield _strip(buffers)
+
+
+def _colour(buffer: Report) -> str:
+    if buffer["purpose"] == "feature_map":
+        return "rolling" if buffer["rolling"] else "overlay" if buffer["overlays"] is not None else "map"
+    return "table" if buffer["purpose"] == "constant" else str(buffer["purpose"])
+
+
+def _key(buffers: list[Report]) -> list[tuple[str, str]]:
+    present = set(map(_colour, buffers))
+    return [(colour, meaning) for colour, meaning in _MEANINGS.items() if colour in present]
+
+
+def _map(buffers: list[Report], top: int, cascades: list[Report], timeline: _Timeline, peak: Report | None) -> Content:
+    top, key, bands = max(top, 1), _key(buffers), []
+    for cascade in cascades:
+        what = f"Cascade of {counted(len(cascade['operators']), 'operator')}, {counted(cascade['rows'], 'row')} a round"
+        bands.append(_band("cascade", what, cascade["steps"]["first"], cascade["steps"]["last"], timeline))
+    key += [("cascade", "cascade: operators that advance together, a few rows at a time")] * bool(cascades)
+    on_cpu = [_band("cpu", "On the CPU", first, last, timeline) for first, last in timeline.cpu_runs()]
+    key += [("cpu", "on the CPU: not to scale")] * bool(on_cpu)
+    boxes = [_box(buffer, top, timeline) for buffer in buffers]
+    marker = _peak_marker(peak, timeline) if peak and timeline.layers else None
+    up = ticks(0, top, size, byte_unit(top))
+    description = f"{counted(len(buffers), 'buffer')} by address and time"
+    return chart(description, _HEIGHT, timeline.ticks(), up, bands, on_cpu, boxes, marker), legend(key)
+
+
+def _band(colour: str, what: str, first: int, last: int, timeline: _Timeline) -> Html:
+    start, width = timeline.span(first, last)
+    return tag(
+        "g",
+        tooltip(what, timeline.operators(first, last)),
+        tag("rect", x=at(start), width=at(width), height="100%", class_="shade"),
+        tag("rect", x=at(start), width=at(width), y=-11, height=8, rx=2, class_="box"),
+        class_=colour,
+    )
+
+
+def _box(buffer: Report, top: int, timeline: _Timeline) -> Content:
+    first, last = buffer["lifetime"]["first"], buffer["lifetime"]["last"]
+    start, width = timeline.span(first, last)
+    address, size_bytes, colour = buffer["address"], buffer["size_bytes"], _colour(buffer)
+    notes = tooltip(
+        buffer["name"],
+        f"{size_bytes:,} bytes at 0x{address:x}: {_MEANINGS[colour]}"
+        + f", {buffer['format']}" * bool(buffer["format"]),
+        f"{buffer['padding_bytes']:,} bytes are padding" if buffer["padding_bytes"] else "",
+        timeline.operators(first, last),
+    )
+    x, y, height = at(start), at(1 - (address + size_bytes) / top), size_bytes / top
+    box = tag("rect", notes, x=x, y=y, width=at(width), height=at(height), class_=f"box {colour}")
+    if height * _HEIGHT < _LABEL_PIXELS or width < _LABEL_SHARE:
+        return box
+    style = "label" if width >= _NARROW_LABEL_SHARE else "label roomy"
+    middle = at(1 - (address + size_bytes / 2) / top)
+    return box, tag("text", size(size_bytes), x=at(start + width / 2), y=middle, dy=4, class_=style)
+
+
+def _peak_marker(peak: Report, timeline: _Timeline) -> Content:
+    start, width = timeline.span(peak["step"], peak["step"])
+    place = start + width / 2
+    anchor = "start" if place < 0.15 else "end" if place > 0.85 else "middle"
+    return (
+        tag("line", x1=at(place), x2=at(place), y1=-14, y2="100%", class_="peak"),
+        tag("text", f"peak {size(peak['live_bytes'])}", x=at(place), y=-19, text_anchor=anchor, class_="peak"),
+    )
+
+
+def _peak(buffers: list[Report], allocation: Report, timeline: _Timeline) -> Iterator[Content]:
+    peak = allocation["peak"]
+    if not timeline.layers:
+        return
+    layer = timeline.layers[peak["step"]]
+    alive = [each for each in buffers if each["lifetime"]["first"] <= peak["step"] <= each["lifetime"]["last"]]
+    alive.sort(key=lambda buffer: -buffer["size_bytes"])
+    text = f"The peak is at {wording.operator(layer)} ({layer['type']}), with {peak['live_bytes']:,} bytes alive"
+    text += f" in {counted(len(alive), 'buffer')}."
+    if loss := peak["packing_loss_bytes"]:
+        text += f" Gaps between buffers add {size(loss)} ({percent(loss, allocation['arena_bytes'])})."
+    yield tag("p", text)
+    rows = (
+        (
+            name(each["name"]),
+            _MEANINGS[_colour(each)],
+            each["format"],
+            size(each["padding_bytes"]),
+            size(each["size_bytes"]),
+        )
+        for each in alive[:_AT_THE_PEAK]
+    )
+    yield table(("Largest at the peak", "Kind", "Format", "Padding", "Size"), rows, "peak-buffers")
+    if overwritten := allocation["inputs_overwritten"]:
+        inputs = [(", " if i else "", name(each)) for i, each in enumerate(overwritten)]
+        yield tag("p", "An inference overwrites its input ", inputs, ". To read it again, set preserve_inputs.")
+
+
+def _strip(buffers: list[Report]) -> Content:
+    """For what is always there. The slices of one layer's weights make one piece."""
+    total, start, pieces = sum(buffer["size_bytes"] for buffer in buffers) or 1, 0, []
+    for (label, colour), slices in groupby(buffers, lambda buffer: (buffer["name"], _colour(buffer))):
+        first, *rest = slices
+        size_bytes = first["size_bytes"] + sum(buffer["size_bytes"] for buffer in rest)
+        notes = tooltip(label, f"{size_bytes:,} bytes at 0x{first['address']:x} ({percent(size_bytes, total)})")
+        x, width = at(start / total), at(size_bytes / total)
+        pieces.append(tag("rect", notes, x=x, width=width, height="100%", class_=f"box {colour}"))
+        if size_bytes / total >= _LABEL_SHARE:
+            style = "label" if size_bytes / total >= _NARROW_LABEL_SHARE else "label roomy"
+            pieces.append(tag("text", size(size_bytes), x=at((start + size_bytes / 2) / total), y=19, class_=style))
+        start += size_bytes
+    description = f"{counted(len(buffers), 'buffer')} by address"
+    return tag("svg", pieces, height=30, role="img", aria_label=description, class_="strip"), legend(_key(buffers))

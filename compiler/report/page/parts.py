@@ -1,0 +1,84 @@
+"""What the page's sections are made of.
+
+Charts have no viewBox. Their coordinates are percentages, so they stretch to any screen and their text keeps its size.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from compiler.report.page.markup import Content, Html, tag
+from compiler.report.summary import Report
+
+Ticks = Iterable[tuple[float, str]]  # each with its place, from 0 to 1
+
+
+def section(name: str, title: str, lead: Content, *content: Content) -> Html:
+    return tag("section", tag("h2", title), tag("p", lead, class_="lead") if lead else None, content, id=name)
+
+
+def table(headings: Sequence[str], rows: Iterable[Iterable[Content]], style: str) -> Html:
+    """`style` is the class by which the stylesheet aligns and hides its columns."""
+    head = tag("thead", tag("tr", [tag("th", heading) for heading in headings]))
+    body = tag("tbody", [tag("tr", [tag("td", cell) for cell in row]) for row in rows])
+    return tag("table", head, body, class_=style)
+
+
+def legend(entries: Iterable[tuple[str, str]]) -> Html:
+    """Of colour classes and their meanings."""
+    return tag("ul", [tag("li", swatch(colour), meaning) for colour, meaning in entries], class_="legend")
+
+
+def swatch(colour: str) -> Html:
+    return tag("i", class_=f"swatch {colour}")
+
+
+def meter(share: float, colour: str = "") -> Html:
+    return tag("span", tag("i", class_=colour or None, style=f"width:{at(min(share, 1))}"), class_="meter")
+
+
+def name(text: str) -> Html:
+    """A user's name for something, which may be long, or run from right to left."""
+    return tag("bdi", text, class_="name")
+
+
+def number(layer: Report) -> str:
+    return f"{layer['subgraph']}:{layer['index']}" if layer["subgraph"] else str(layer["index"])
+
+
+def at(share: float) -> str:
+    return f"{share * 100:.5g}%" if share > 1e-4 else "0%"
+
+
+def chart(description: str, height: int, across: Ticks, up: Ticks, *shapes: Content) -> Html:
+    grid = [
+        (
+            tag("line", x2="100%", y1=at(1 - place), y2=at(1 - place), class_="grid"),
+            tag("text", label, x=-8, y=at(1 - place), dy=4, text_anchor="end"),
+        )
+        for place, label in up
+    ]
+    scale = [
+        (
+            tag("line", x1=at(place), x2=at(place), y1=height, y2=height + 4, class_="axis"),
+            tag("text", label, x=at(place), y=height + 18, text_anchor="middle", class_="roomy" if i % 2 else None),
+        )
+        for i, (place, label) in enumerate(across)
+    ]
+    base = tag("line", x2="100%", y1=height, y2=height, class_="axis")
+    picture = tag("svg", grid, shapes, base, scale, height=height, role="img", aria_label=description)
+    return tag("div", picture, class_="chart")
+
+
+def ticks(low: float, high: float, label: Callable[[float], str], unit: float = 1) -> Ticks:
+    """Three to seven, at round multiples of `unit`."""
+    span = (high - low) / unit
+    if span <= 0:
+        return []
+    power = 10 ** math.floor(math.log10(span / 7))
+    step = unit * next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) < 7)
+    values = (step * count for count in range(math.ceil(low / step), math.floor(high / step) + 1))
+    return [((value - low) / (high - low), label(value) if value else "0") for value in values]
+
+
+def byte_unit(size_bytes: float) -> int:
+    return 1 << 20 if size_bytes > 3 << 20 else 1 << 10 if size_bytes > 3 << 10 else 1

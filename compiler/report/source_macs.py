@@ -1,0 +1,34 @@
+"""The multiply-accumulates that a source operator asks for, wherever it runs and however it is rewritten."""
+
+from compiler.tflite.model import Operator, Subgraph
+
+_LSTM_WEIGHTS = range(1, 9)  # of its inputs: four gates' for the input, and four for the hidden state
+
+
+def source_macs(operator: Operator, graph: Subgraph) -> int:
+    """0 for an operator with no weights. One on the CPU may have any operands at all, so none is taken for granted."""
+
+    def elements(position: int) -> int:
+        index = operator.inputs[position] if position < len(operator.inputs) else -1
+        return graph.tensors[index].elements if index >= 0 else 0
+
+    def size(position: int, axis: int) -> int:
+        shape = graph.tensors[operator.inputs[position]].shape if elements(position) else ()
+        return shape[axis] if len(shape) >= -axis else 1
+
+    output = graph.tensors[operator.outputs[0]] if operator.outputs else None
+    if output is None or not output.shape or not output.elements:
+        return 0
+    positions = output.elements // output.shape[-1]
+    match operator.type:
+        case "CONV_2D" | "CONV_3D" | "DEPTHWISE_CONV_2D" | "FULLY_CONNECTED":
+            return positions * elements(1)
+        case "TRANSPOSE_CONV":  # every input pixel meets every weight
+            return elements(2) // size(2, -1) * elements(1)
+        case "BATCH_MATMUL":
+            return output.elements * size(0, -2 if operator.options.get("adjX") else -1)
+        case "UNIDIRECTIONAL_SEQUENCE_LSTM":
+            return positions * sum(map(elements, _LSTM_WEIGHTS))
+        case "SVDF":
+            return positions * (elements(1) + elements(2))
+    return 0

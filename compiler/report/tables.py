@@ -1,0 +1,59 @@
+"""layers.csv and buffers.csv: the reports' two long lists, for a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+
+from compiler.report.summary import Report
+from compiler.report.wording import plain, shape
+
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+_LAYER_COLUMNS = (
+    *("subgraph", "index", "type", "name", "output_shape", "runs_on", "source_macs"),
+    *("estimated_cycles", "estimated_ms", "macs", "mac_utilisation", "bound", "operations"),
+    *("axi0_read_bytes", "axi0_written_bytes", "axi1_read_bytes", "axi1_written_bytes", "cpu_reason"),
+)
+_BUFFER_KEYS = (
+    *("subgraph", "name", "purpose", "memory", "region", "address"),
+    *("size_bytes", "padding_bytes", "format", "rolling", "overlays"),
+)
+
+
+def layers_csv(performance: Report) -> bytes:
+    """A CPU operator's time is unknown, so its cells are empty rather than 0."""
+    reasons = {(each["subgraph"], each["index"]): each["reason"] for each in performance["cpu_operators"]}
+
+    def row(layer: Report) -> list[object]:
+        cells = layer | {"output_shape": shape(layer["output_shape"]), "estimated_cycles": layer["cycles"]}
+        cells["estimated_ms"] = round(1000 * layer["cycles"] / performance["clock_hz"], 6)
+        for port, moved in layer["traffic"].items():
+            cells |= {f"{port}_read_bytes": moved["read_bytes"], f"{port}_written_bytes": moved["written_bytes"]}
+        if layer["runs_on"] == "cpu":
+            reason = reasons[layer["subgraph"], layer["index"]]
+            cells |= {"estimated_cycles": None, "estimated_ms": None, "cpu_reason": reason}
+        return [cells.get(column) for column in _LAYER_COLUMNS]
+
+    return _csv(_LAYER_COLUMNS, map(row, performance["layers"]))
+
+
+def buffers_csv(allocation: Report) -> bytes:
+    rows = (
+        [*(buffer[key] for key in _BUFFER_KEYS), buffer["lifetime"]["first"], buffer["lifetime"]["last"]]
+        for buffer in allocation["buffers"]
+    )
+    return _csv((*_BUFFER_KEYS, "first_step", "last_step"), rows)
+
+
+def _csv(columns: Sequence[str], rows: Iterable[list[object]]) -> bytes:
+    text = io.StringIO()
+    # All text is quoted, since in many countries a spreadsheet would otherwise also split cells at semicolons.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(columns)
+    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return text.getvalue().encode()
+
+
+def _inert(text: str) -> str:
+    """On one line, and behind an apostrophe where a spreadsheet would take it for a formula."""
+    text = plain(text)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
