@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from itertools import accumulate, groupby
 from typing import Any
 
+from compiler.firmware.arena import estimate_arena
 from compiler.integers import round_up
 from compiler.ir.buffer import ALIGNMENT, Buffer, Purpose
 from compiler.layout import Layout, Part
 from compiler.npu.isa import Region
-from compiler.sim.plan import is_npu
 from compiler.target.memories import Target
 from compiler.tflite.model import Model
 
@@ -22,6 +22,7 @@ def allocation_report(source: Model, layout: Layout, compiled: Model) -> dict[st
     starts = list(accumulate((len(part.plan.steps) for part in layout.parts), initial=0))
     placed = list(zip(layout.parts, starts, strict=False))
     peak = max((_peak(part, start) for part, start in placed), key=lambda peak: peak["live_bytes"])
+    needs = estimate_arena(compiled)
     return {
         "format_version": FORMAT_VERSION,
         "sram_bytes": layout.sram_bytes,
@@ -30,7 +31,8 @@ def allocation_report(source: Model, layout: Layout, compiled: Model) -> dict[st
         "state_bytes": layout.state_bytes,
         "constant_bytes": layout.size_bytes(Region.CONSTANTS),
         "command_bytes": layout.command_bytes,
-        "runtime_overhead_bytes": _runtime_overhead(compiled),
+        "runtime_overhead_bytes": needs.overhead_bytes,
+        "tensor_arena_bytes": needs.total_bytes,
         "memories": {kind.value: size for kind, size in layout.bytes_by_memory.items()},
         "peak": peak | {"packing_loss_bytes": layout.size_bytes(Region.ARENA) - peak["live_bytes"]},
         "inputs_overwritten": [
@@ -119,20 +121,3 @@ def _overwritten(part: Part, layout: Layout) -> Iterator[str]:
             sharers = sum(place.start < start + own.size_bytes and start < place.stop for place in places)
             if sharers > 1 or sum(buffer is own for buffer in arena.buffers.values()) > 1:
                 yield tensor.name
-
-
-def _runtime_overhead(compiled: Model) -> int:
-    """What TFLite Micro adds to the arena on a 32-bit target, worked out from its structures and not measured. It has
-    the variables of CPU operators, and leaves out their kernels' own data and scratch."""
-    main = compiled.subgraphs[0]
-    total, resources = 200 + 70 * (len(main.inputs) + len(main.outputs)), {}
-    for graph in compiled.subgraphs:
-        total += 12 * len(graph.tensors) + sum(32 + (16 + 80) * is_npu(operator) for operator in graph.operators)
-        on_cpu = [operator for operator in graph.operators if not is_npu(operator)]
-        operands = (graph.tensors[index] for index in {i for operator in on_cpu for i in operator.inputs if i >= 0})
-        total += sum(tensor.size_bytes or 0 for tensor in operands if tensor.is_variable)
-        names = {i: op.options.get("sharedName") for op in on_cpu if op.type == "VAR_HANDLE" for i in op.outputs}
-        for operator in on_cpu:
-            if operator.type == "ASSIGN_VARIABLE" and len(operator.inputs) == 2 and operator.inputs[0] in names:
-                resources[names[operator.inputs[0]]] = graph.tensors[operator.inputs[1]].size_bytes or 0
-    return total + sum(resources.values())

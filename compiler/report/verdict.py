@@ -40,9 +40,8 @@ def _headline(summary: Mapping[str, Any]) -> tuple[Tone, str]:
     sram, time = size(summary["sram_bytes"]), duration(summary["inference_ms"])
     memory = f"{'Needs' if summary.get('sram_limit') is None else 'Fits in'} {sram} of SRAM"
     if on_cpu := summary["cpu_operators"]:
-        rest = counted(on_cpu, "CPU operator")
-        return "good", f"{memory}, and takes an estimated {time} on {summary['accelerator']}, plus {rest}."
-    return "good", f"{memory}, and runs wholly on {summary['accelerator']} in an estimated {time}."
+        return "good", f"{memory} and takes an estimated {time}, plus {counted(on_cpu, 'CPU operator')}."
+    return "good", f"{memory} and takes an estimated {time}, all on the NPU."
 
 
 def _sram(summary: Mapping[str, Any]) -> Figure:
@@ -61,7 +60,7 @@ def _flash(summary: Mapping[str, Any]) -> Figure:
 
 def _time(summary: Mapping[str, Any]) -> Figure:
     time, limit = summary["inference_ms"], summary.get("max_inference_ms")
-    note = f"estimated, {summary['cycles']:,} cycles"
+    note = f"estimated: {summary['cycles']:,} cycles on {summary['accelerator']}"
     if limit:
         note += f", {percent(time, limit)} of the {duration(limit)} limit"
     if summary["cpu_operators"]:
@@ -72,7 +71,7 @@ def _time(summary: Mapping[str, Any]) -> Figure:
 def _share(summary: Mapping[str, Any]) -> Figure:
     on_npu, on_cpu = summary["npu_operators"], summary["cpu_operators"]
     note = f"{on_npu:,} on the NPU, {on_cpu:,} on the CPU"
-    if macs := summary.get("npu_macs", 0) + summary.get("cpu_macs", 0):
+    if on_cpu and (macs := summary.get("npu_macs", 0) + summary.get("cpu_macs", 0)):
         note += f"; the NPU has {percent(summary['npu_macs'], macs)} of the MACs"
     return Figure("Operators", f"{percent(on_npu, on_npu + on_cpu)} NPU", note, on_npu / max(on_npu + on_cpu, 1))
 

@@ -20,8 +20,6 @@ _WHY_IDLE = {
     "macs": "their channels and kernels fill only part of the array",
     "weight_decoding": "each weight is used too few times to hide its decoding",
     "output": "the output stage sets their pace",
-    "commands": "they are so small that reading their commands takes longer",
-    "latency": "they are so small that starting them takes longer",
     "axi0": "they wait for their data",
     "axi1": "they wait for their data",
 }
@@ -39,7 +37,7 @@ def slow_constants(facts: Facts) -> Iterator[Advice]:
     text = (
         f"{percent(waiting, cycles)} of the time is spent waiting for {memory}, to move "
         f"{size(moved['read_bytes'] + moved['written_bytes'])} of {what}; most of all in {_named(worst)}. "
-        f"Half as many, or {memory} twice as fast, would save about {time_of(waiting / 2, performance)}."
+        f"Halving that, or doubling the memory's bandwidth, would save about {time_of(waiting / 2, performance)}."
     )
     yield Advice("slow_constants", "time", waiting / 2 / cycles, text)
 
@@ -73,10 +71,11 @@ def odd_channels(facts: Facts) -> Iterator[Advice]:
 def idle_macs(facts: Facts) -> Iterator[Advice]:
     """The type of operator that takes longest while leaving the MAC array mostly idle."""
     target, performance = facts.config.target, facts.performance
-    advised = None if target.is_sram(Region.CONSTANTS) else f"axi{target.port(Region.CONSTANTS)}"
+    # Fewer channels would not cut the overhead, and waiting for constants has advice of its own.
+    bounds = _WHY_IDLE.keys() - {None if target.is_sram(Region.CONSTANTS) else f"axi{target.port(Region.CONSTANTS)}"}
     idle: dict[str, list[Report]] = defaultdict(list)
     for layer in performance["layers"]:
-        if layer["cycles"] and layer["mac_utilisation"] < _LOW_UTILISATION and layer["bound"] != advised:
+        if layer["cycles"] and layer["bound"] in bounds and layer["mac_utilisation"] < _LOW_UTILISATION:
             idle[layer["type"]].append(layer)
     layers = max(idle.values(), key=lambda layers: sum(layer["cycles"] for layer in layers), default=[])
     cycles, macs = sum(layer["cycles"] for layer in layers), sum(layer["macs"] for layer in layers)
@@ -85,14 +84,14 @@ def idle_macs(facts: Facts) -> Iterator[Advice]:
         return
     worst = max(layers, key=lambda layer: layer["cycles"])
     if not macs:
-        state = "and no MACs"
+        state = "and makes no use of the MAC array"
     else:
         is_depthwise = (worst["type"], worst["bound"]) == ("DEPTHWISE_CONV_2D", "macs")
         why = "a depthwise filter can use only an eighth of it" if is_depthwise else _WHY_IDLE[worst["bound"]]
         state = f"with the MAC array {percent(macs, cycles * target.accelerator.macs)} busy, since {why}"
     text = (
         f"{worst['type']} takes {percent(cycles, performance['cycles'])} of the time, in "
-        f"{counted(len(layers), 'layer')}, {state}. Half the outputs there would save about "
+        f"{counted(len(layers), 'layer')}, {state}. Half the channels there would save about "
         f"{time_of(cycles / 2, performance)}; the slowest is {wording.operator(worst)}, "
         f"at {wording.shape(worst['output_shape'])}."
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from compiler.report.page.markup import Content, Html, tag, tooltip
-from compiler.report.page.parts import at, byte_unit, chart, legend, section, table, ticks
+from compiler.report.page.parts import at, byte_ticks, chart, legend, section, table, ticks
 from compiler.report.summary import Report
 from compiler.report.wording import counted, duration, percent, settings, size, time_of
 
@@ -62,7 +62,7 @@ def _plot(points: list[Report], performance: Report, limit: int | None) -> Html:
     return chart(
         f"{len(points)} plans by SRAM and estimated time",
         _HEIGHT,
-        ticks(low, high, size, byte_unit(high)),
+        byte_ticks(low, high),
         ticks(0, 1000 * top / performance["clock_hz"], duration),
         tag("svg", paths, viewBox="0 0 1 1", preserveAspectRatio="none"),
         _limit_line(limit, x) if limit is not None and limit < high else None,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from compiler.report.page.curve import curve_section
 from compiler.report.page.graph import graph_section
-from compiler.report.page.markup import Content, Html, stylesheet, tag, to_document
+from compiler.report.page.markup import Content, Html, prose, stylesheet, tag, to_document
 from compiler.report.page.memory import memory_section
 from compiler.report.page.parts import meter, section
 from compiler.report.page.times import time_section
@@ -53,7 +53,7 @@ def _verdict(config: Config, summary: Report) -> Html:
     return tag(
         "header",
         tag("p", tag("b", f"microkiln {VERSION}"), [tag("span", each) for each in _target(config)], class_="target"),
-        tag("h1", verdict.headline, class_=verdict.tone),
+        tag("h1", prose(verdict.headline), class_=verdict.tone),
         tag("ul", [tag("li", message) for message in verdict.unmet], class_="unmet") if verdict.unmet else None,
         tag("dl", map(_figure, verdict.figures)),
     )
@@ -69,7 +69,9 @@ def _target(config: Config) -> Iterator[str]:
 
 def _figure(figure: Figure) -> Html:
     gauge = None if figure.share is None else meter(figure.share, "bad" if figure.share > 1 else "")
-    return tag("div", tag("dt", figure.label), tag("dd", tag("b", figure.value), gauge, tag("small", figure.note)))
+    return tag(
+        "div", tag("dt", figure.label), tag("dd", tag("b", figure.value), gauge, tag("small", prose(figure.note)))
+    )
 
 
 def _advice(entries: list[Report]) -> Html:
@@ -87,6 +89,6 @@ def _advice(entries: list[Report]) -> Html:
 
 def _with_code(advice: Report) -> Content:
     if not advice["config"]:
-        return str(advice["text"])
+        return prose(advice["text"])
     before, keys, after = advice["text"].partition(settings(advice["config"]))
-    return before, tag("code", keys), after
+    return prose(before), tag("code", keys), prose(after)

@@ -4,6 +4,7 @@ Only this module makes an `Html`, and it escapes every string that it is given. 
 be glued to one by mistake.
 """
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import TypeAlias
 
 from compiler.report.wording import plain
 
-_VOID = frozenset({"meta", "link"})
+_VOID = frozenset({"meta"})
+_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=(?:[µm]s|[KM]iB|B)\b)")
 
 
 class Html:
@@ -33,6 +35,11 @@ def tag(element: str, /, *content: Content, **attributes: str | int | bool | Non
     if element in _VOID:
         return _trusted(source + ">")
     return _trusted(f"{source}>{_rendered(content)}</{element}>")
+
+
+def prose(text: str) -> Html:
+    """No line ends between a figure and its unit."""
+    return _trusted(_BEFORE_A_UNIT.sub("&nbsp;", _escaped(text)))
 
 
 def tooltip(*lines: str) -> Html:

@@ -5,7 +5,7 @@ from itertools import accumulate, groupby
 
 from compiler.report import wording
 from compiler.report.page.markup import Content, Html, tag, tooltip
-from compiler.report.page.parts import Ticks, at, byte_unit, chart, legend, name, number, section, table, ticks
+from compiler.report.page.parts import Ticks, at, byte_ticks, chart, legend, name, number, section, table, ticks
 from compiler.report.summary import Report
 from compiler.report.wording import MEMORY_NAMES, counted, duration, percent, size
 
@@ -68,7 +68,8 @@ def memory_section(allocation: Report, performance: Report) -> Html:
     timeline = _Timeline(allocation, performance)
     memories = sorted(allocation["memories"].items(), key=lambda entry: entry[0] != "Sram")
     lead = "Address against estimated time. Point at a buffer for its name; buffers.csv lists them all."
-    return section("memory", "Memory", lead, [_memory(*entry, allocation, timeline) for entry in memories if entry[1]])
+    maps = [_memory(kind, size_bytes, allocation, timeline) for kind, size_bytes in memories if size_bytes]
+    return section("memory", "Memory", lead, maps)
 
 
 def _memory(kind: str, size_bytes: int, allocation: Report, timeline: _Timeline) -> Iterator[Content]:
@@ -82,6 +83,8 @@ def _memory(kind: str, size_bytes: int, allocation: Report, timeline: _Timeline)
         yield tag("h4", f"Arena, {size(allocation['arena_bytes'])}")
         yield _map(buffers, allocation["arena_bytes"], allocation["cascades"], timeline, allocation["peak"])
         yield _peak(buffers, allocation, timeline)
+        needed = f"{allocation['tensor_arena_bytes']:,} bytes"
+        yield tag("p", "Give TFLite Micro an arena of ", tag("b", needed), ", which includes its own estimated needs.")
     if buffers := regions.get("fast_scratch"):
         yield tag("h4", f"Fast scratch, {size(allocation['fast_scratch_bytes'])}")
         yield _map(buffers, allocation["fast_scratch_bytes"], allocation["cascades"], timeline, None)
@@ -115,7 +118,7 @@ def _map(buffers: list[Report], top: int, cascades: list[Report], timeline: _Tim
     key += [("cpu", "on the CPU: not to scale")] * bool(on_cpu)
     boxes = [_box(buffer, top, timeline) for buffer in buffers]
     marker = _peak_marker(peak, timeline) if peak and timeline.layers else None
-    up = ticks(0, top, size, byte_unit(top))
+    up = byte_ticks(0, top)
     description = f"{counted(len(buffers), 'buffer')} by address and time"
     return chart(description, _HEIGHT, timeline.ticks(), up, bands, on_cpu, boxes, marker), legend(key)
 
@@ -185,8 +188,13 @@ def _peak(buffers: list[Report], allocation: Report, timeline: _Timeline) -> Ite
     )
     yield table(("Largest at the peak", "Kind", "Format", "Padding", "Size"), rows, "peak-buffers")
     if overwritten := allocation["inputs_overwritten"]:
-        inputs = [(", " if i else "", name(each)) for i, each in enumerate(overwritten)]
-        yield tag("p", "An inference overwrites its input ", inputs, ". To read it again, set preserve_inputs.")
+        inputs = [(", " if i else "", tag("q", name(each))) for i, each in enumerate(overwritten)]
+        yield tag(
+            "p",
+            f"An inference overwrites the input{'s' * (len(inputs) > 1)} ",
+            inputs,
+            ". preserve_inputs prevents that.",
+        )
 
 
 def _strip(buffers: list[Report]) -> Content:

@@ -80,5 +80,6 @@ def ticks(low: float, high: float, label: Callable[[float], str], unit: float = 
     return [((value - low) / (high - low), label(value) if value else "0") for value in values]
 
 
-def byte_unit(size_bytes: float) -> int:
-    return 1 << 20 if size_bytes > 3 << 20 else 1 << 10 if size_bytes > 3 << 10 else 1
+def byte_ticks(low: float, high: float) -> Ticks:
+    unit, name = (1 << 20, "MiB") if high - low > 1 << 20 else (1 << 10, "KiB") if high - low > 1 << 10 else (1, "B")
+    return ticks(low, high, lambda value: f"{value / unit:,.10g} {name}", unit)
