@@ -17,6 +17,7 @@ from app.api.prometheus import create_registry
 from app.api.readiness import Readiness
 from app.api.request_log import RequestLog
 from app.api.routers import ROUTERS
+from app.web import routes as web_routes
 from compiler.version import VERSION
 from worker.jobs import Jobs
 from worker.settings import Limits
@@ -50,7 +51,7 @@ def create_api(limits: Limits) -> FastAPI:
         responses={"4XX": _PROBLEM, "5XX": _PROBLEM},  # these also keep FastAPI's own 422 out of the schema
         generate_unique_id_function=lambda route: route.name,
     )
-    for router in (*ROUTERS, access_routes.router, info_routes.router, probe_routes.router):
+    for router in (*ROUTERS, access_routes.router, info_routes.router, probe_routes.router, web_routes.router):
         api.include_router(router)
     handle_errors(api, limits.upload_bytes)
     return api

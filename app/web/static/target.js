@@ -42,7 +42,7 @@ export async function loadConfig(file) {
 export function refreshTarget() {
   const board = boards.get(target.value);
   const { accelerator, system, sram_limit: limit } = board?.config ?? {};
-  byId("target-note").textContent = board ? dotted(board.description, `${accelerator} at ${system.clock / 1e6} MHz`) : "";
+  byId("target-note").textContent = board ? dotted(board.description, `${accelerator} at ${system.clock_hz / 1e6} MHz`) : "";
   sramLimit.placeholder = limit ? size(limit) : "e.g. 256KiB";
   if (editor.value === suggestedText && mode.value === "board") editor.value = suggestedText = suggestion();
   byId("board-mode").hidden = mode.value !== "board";

@@ -1,0 +1,29 @@
+"""A health check for a machine or container of workers, which have no port to ask: `python -m worker.health`."""
+
+import os
+import socket
+import sys
+from datetime import UTC, datetime
+
+from redis import Redis, RedisError
+from rq import Worker
+
+from worker.settings import REDIS_URL
+
+_SILENCE_SECONDS = 30  # a worker reports every few seconds, busy or idle
+
+
+def ailment(redis_url: str) -> str | None:
+    try:
+        workers = Worker.all(Redis.from_url(redis_url), serializer="json")
+    except (RedisError, ValueError) as error:
+        return f"Cannot use the Redis at {REDIS_URL}: {error}"
+    host, now = socket.gethostname(), datetime.now(UTC)
+    heartbeats = [worker.last_heartbeat for worker in workers if worker.hostname == host and worker.last_heartbeat]
+    if any((now - heartbeat).total_seconds() < _SILENCE_SECONDS for heartbeat in heartbeats):
+        return None
+    return f"No worker on {host} has reported to Redis in the last {_SILENCE_SECONDS} s. See the workers' log."
+
+
+if __name__ == "__main__":
+    sys.exit(ailment(os.environ.get(REDIS_URL, "")))
