@@ -8,17 +8,20 @@ from typing import Any
 from compiler.admission import admit, require_npu_work
 from compiler.assemble import assemble
 from compiler.errors import CompilerError, MicrokilnError, RequirementError, VerificationError
+from compiler.firmware.bundle import make_bundle
 from compiler.folding import fold_constants
 from compiler.gates import unmet
 from compiler.layout import plan_file
 from compiler.passes.optimise import optimise
-from compiler.report.files import make_reports
-from compiler.sim.program import load_program
+from compiler.report.files import Reports, make_reports
+from compiler.sim.program import Program, load_program
 from compiler.subgraphs import lower_subgraphs
 from compiler.target.config import Config
+from compiler.tflite.model import Model
 from compiler.tflite.reader import read_model
 from compiler.tflite.writer import write_model
-from compiler.verify.verification import skipped, verify_program
+from compiler.verify.samples import Samples, read_samples
+from compiler.verify.verification import Verification, skipped, verify_program
 
 OnStage = Callable[[str], None]
 
@@ -37,6 +40,7 @@ def compile_model(
     with _stage("read", on_stage):
         source = read_model(model)
         admitted = admit(source, config)
+        own_inputs = None if samples is None else read_samples(samples, admitted)
     with _stage("fold", on_stage):
         folded = fold_constants(admitted, config)
     with _stage("lower", on_stage):
@@ -51,19 +55,32 @@ def compile_model(
     with _stage("verify", on_stage):
         # From here on the file is read back from its bytes, so what is verified and reported is what is handed out.
         program = load_program(read_model(compiled))
-        verification = verify_program(source, program) if config.verify else skipped("the config turns it off")
-        if not verification.passed:
-            advice = "This is a fault in microkiln, so no model is handed out. Keep that operator on the CPU with "
-            message = f"Verification failed. {verification.message} {advice}cpu_operators, and please report it."
-            raise VerificationError(message, verification=verification.to_json())
+        verification = _verified(source, program, config, own_inputs)
     with _stage("report", on_stage):
         reports = make_reports(folded, layout, program, config, verification.to_json(), len(compiled))
-        if missed := unmet(config.require, program.model, reports.summary, reports.performance):
-            message = " ".join(each.message for each in missed)
-            message += " No model is handed out: see the reports, then change the model or relax require."
-            details = [asdict(each) for each in missed]
-            raise RequirementError(message, reports.files, reports.summary, reports.warnings, unmet=details)
-        return Result({"model.tflite": compiled, **reports.files}, reports.summary, reports.warnings)
+        _hold_to_requirements(config, program, reports)
+        firmware = make_bundle(compiled, program, config.target, verification)
+    artifacts = {"model.tflite": compiled, **reports.files, "firmware.zip": firmware}
+    return Result(artifacts, reports.summary, reports.warnings)
+
+
+def _verified(source: Model, program: Program, config: Config, samples: Samples | None) -> Verification:
+    if not config.verify:
+        return skipped("the config turns it off", samples.given if samples else None)
+    verification = verify_program(source, program, samples)
+    if not verification.passed:
+        advice = "This is a fault in microkiln, so no model is handed out. Keep that operator on the CPU with "
+        message = f"Verification failed. {verification.message} {advice}cpu_operators, and please report it."
+        raise VerificationError(message, verification=verification.to_json())
+    return verification
+
+
+def _hold_to_requirements(config: Config, program: Program, reports: Reports) -> None:
+    if missed := unmet(config.require, program.model, reports.summary, reports.performance):
+        message = " ".join(each.message for each in missed)
+        message += " No model is handed out: see the reports, then change the model or relax require."
+        details = [asdict(each) for each in missed]
+        raise RequirementError(message, reports.files, reports.summary, reports.warnings, unmet=details)
 
 
 @contextmanager

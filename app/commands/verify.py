@@ -13,11 +13,13 @@ from worker.text import printable
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", type=Path, metavar="SOURCE")
     parser.add_argument("compiled", type=Path, metavar="COMPILED")
+    parser.add_argument("--samples", type=Path, metavar="FILE", help="a .npz file of your own inputs, to run as well")
     parser.add_argument("--json", action="store_true", help="print the whole report as JSON")
 
 
 def run(options: Namespace) -> int:
-    verdict = verify_model(read_file(options.source, "source model"), read_file(options.compiled, "compiled model"))
+    source, compiled = read_file(options.source, "source model"), read_file(options.compiled, "compiled model")
+    verdict = verify_model(source, compiled, read_file(options.samples, "samples") if options.samples else None)
     report = verdict.to_json()
     say(json.dumps(report, indent=2) if options.json else printable(verdict.message))
     return 0 if verdict.passed and report["status"] != "skipped" else 1

@@ -58,6 +58,10 @@ class Interpreter:
         self._turns = self._turns if self._depth else 0
         return self._run_operator(subgraph, index, inputs)
 
+    @property
+    def has_state(self) -> bool:
+        return bool(self._state)
+
     def state(self) -> dict[object, Array]:
         """A copy of each variable's value."""
         return {key: value.copy() for key, value in self._state.items()}

@@ -27,6 +27,7 @@ from compiler.verify.pairing import namesakes
 from compiler.verify.stimulus import alternatives, drawn
 from compiler.verify.stirring import STIRRED_TYPES, stirrable
 from compiler.verify.trace import Trace
+from compiler.verify.witness import Golden, Witness
 
 
 class Pair:
@@ -65,6 +66,7 @@ class Bench:
         self._expected: dict[int, deque[Expectation]] = defaultdict(deque)  # by source subgraph, as it was entered
         self._under_way: list[tuple[Pair, Comparison]] = []  # the innermost last
         self._values = 0
+        self._witness = Witness()
         self.runs: list[Run] = []
         self.tensors: set[tuple[int, int]] = set()
         self.mismatches: list[Mismatch] = []
@@ -72,19 +74,28 @@ class Bench:
 
     def run(self, pair: Pair, character: str, stir: bool = False) -> None:
         """Raises `Refusal`, with neither side's state changed, if the source cannot take such values."""
-        inputs = self._accepted_inputs(pair, character, stir)
-        self._values = self.work = 0
-        try:
-            self._simulate(pair, inputs)
-            for number in (number for number, pending in self._expected.items() if pending):
-                self._fail(f"The source runs subgraph {number} more often than the compiled model does.")
-        except NpuFault as fault:
-            self._fail(fault.message)
-        except Refusal as refusal:
-            self._fail(f"The compiled model cannot be run, though its source can, at its {refusal}")
-        self.runs.append(Run(character, stir, self._values, pair.number))
-        if self.mismatches:
-            self._blame_missing_kernels()
+        self._follow(pair, self._accepted_inputs(pair, character, stir), character, stir)
+
+    def run_sample(self, pair: Pair, inputs: Sequence[Any], label: str) -> None:
+        """As `run`, on the user's own inputs."""
+        self._expected.clear()
+        self._expect(pair, inputs)
+        self._follow(pair, inputs, label, is_users=True)
+
+    def golden(self) -> Golden | None:
+        return self._witness.golden(frozenset(self._cpu.stand_ins))
+
+    @property
+    def compared_only_stand_ins(self) -> bool:
+        """No tensor that was compared comes from a real kernel."""
+        made_up, graphs = self.reference.stand_ins, self.reference.model.subgraphs
+        return bool(made_up) and not any(
+            (number, index) in self.tensors
+            for number, graph in enumerate(graphs)
+            for position, operator in enumerate(graph.operators)
+            if (number, position) not in made_up
+            for index in operator.outputs
+        )
 
     def stand_in_notes(self) -> list[str]:
         labels: dict[str, list[str]] = defaultdict(list)
@@ -96,6 +107,27 @@ class Bench:
             "unless the firmware has a kernel for these very types."
             for reason, names in labels.items()
         ]
+
+    def _follow(
+        self, pair: Pair, inputs: Sequence[Any], label: str, stir: bool = False, is_users: bool = False
+    ) -> None:
+        """The compiled model's half of a run."""
+        self._values = self.work = 0
+        try:
+            outputs = self._simulate(pair, inputs)
+            if pair.compiled_number == 0 and not stir:
+                self._witness.observe(label, inputs, outputs, is_users, self.reference.has_state)
+            elif self.reference.has_state:
+                self._witness.close()
+            for number in (number for number, pending in self._expected.items() if pending):
+                self._fail(f"The source runs subgraph {number} more often than the compiled model does.")
+        except NpuFault as fault:
+            self._fail(fault.message)
+        except Refusal as refusal:
+            self._fail(f"The compiled model cannot be run, though its source can, at its {refusal}")
+        self.runs.append(Run(label, stir, self._values, pair.number))
+        if self.mismatches:
+            self._blame_missing_kernels()
 
     def _fail(self, message: str) -> None:
         self.mismatches.append(Mismatch("execution", message, len(self.runs)))

@@ -1,7 +1,9 @@
 """What verification found, as a line for people and as verification.json."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
+
+from compiler.verify.witness import Golden
 
 FORMAT_VERSION = 1
 _MAX_LISTED = 20
@@ -27,7 +29,7 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Run:
-    inputs: str  # their character
+    inputs: str  # their character, or which of the user's samples
     stirred: bool
     values_compared: int
     subgraph: int = 0  # of the source: where the run began
@@ -40,6 +42,12 @@ class Filters:
 
 
 @dataclass(frozen=True)
+class SampleCount:
+    given: int
+    run: int
+
+
+@dataclass(frozen=True)
 class Verification:
     runs: tuple[Run, ...] = ()
     tensors_compared: int = 0
@@ -47,7 +55,9 @@ class Verification:
     mismatches: tuple[Mismatch, ...] = ()  # in the order met
     filters: Filters | None = None  # known only with a trace
     notes: tuple[str, ...] = ()  # what was not verified in full
-    reason: str | None = None  # for not verifying at all
+    reason: str | None = None  # why nothing was verified
+    samples: SampleCount | None = None
+    golden: Golden | None = field(default=None, compare=False, repr=False)  # for firmware; in no report
 
     @property
     def passed(self) -> bool:
@@ -74,7 +84,8 @@ class Verification:
         if self.reason is not None:
             return f"Not verified: {self.reason}"
         tensors = "1 tensor equals" if self.tensors_compared == 1 else f"{self.tensors_compared} tensors equal"
-        return f"Exact: {tensors} the reference in {len(self.runs)} runs."
+        own = f", {self.samples.run} of them on your samples" if self.samples else ""
+        return f"Exact: {tensors} the reference in {len(self.runs)} runs{own}."
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -85,6 +96,7 @@ class Verification:
             "max_difference": self.max_difference,
             "tensors_compared": self.tensors_compared,
             "runs": [asdict(run) for run in self.runs],
+            "samples": self.samples and asdict(self.samples),
             "filters": self.filters and asdict(self.filters),
             "findings": list(self.findings[:_MAX_LISTED]),
             "mismatches": [
@@ -95,5 +107,8 @@ class Verification:
         }
 
 
-def skipped(reason: str) -> Verification:
-    return Verification(reason=reason)
+def skipped(reason: str, samples_given: int | None = None) -> Verification:
+    if samples_given is None:
+        return Verification(reason=reason)
+    note = f"The samples were not used: verification was skipped, as {reason}."
+    return Verification(reason=reason, notes=(note,), samples=SampleCount(samples_given, 0))

@@ -1,7 +1,7 @@
 """Holds a compiled model to its source: the place to start reading.
 
-Entry points take turns, since they may share state. A subgraph with NPU operators that no run has entered, such as one
-branch of an IF, is then run by itself. Last come the stirred runs of each.
+The user's samples go first. Then entry points take turns, since they may share state. A subgraph with NPU
+operators that no run has entered, such as one branch of an IF, is then run by itself. Last come the stirred runs.
 """
 
 from itertools import count
@@ -20,8 +20,10 @@ from compiler.tflite.validate import validate
 from compiler.verify.bench import Bench, Pair
 from compiler.verify.budget import most_plain_runs, stirred_runs
 from compiler.verify.manifest import read_manifest
-from compiler.verify.outcome import Filters, Mismatch, Verification, skipped
+from compiler.verify.npz import bad_samples
+from compiler.verify.outcome import Filters, Mismatch, SampleCount, Verification, skipped
 from compiler.verify.pairing import interface_changes, paired_subgraphs
+from compiler.verify.samples import Samples, read_samples
 from compiler.verify.stimulus import alternatives
 from compiler.verify.turnover import Turnover
 
@@ -30,13 +32,16 @@ __all__ = ["Verification", "skipped", "verify_model", "verify_program", "why_not
 _PLAIN_RUNS = ("uniform", "near zero", "patchy")  # over and over while state is filling
 _STIRRED_RUNS = ("near zero", "uniform", "extremes", "patchy")  # over and over
 _LAST_RESORT = "positive"
+_ONLY_STAND_INS = "only stand-ins were compared, as there is no reference kernel for the operators"
 
 
-def verify_model(source: bytes, compiled: bytes) -> Verification:
-    return verify_program(read_model(source), load_program(read_model(compiled)))
+def verify_model(source: bytes, compiled: bytes, samples: bytes | None = None) -> Verification:
+    """`samples` is a .npz file of inputs for the compiled model."""
+    original, program = read_model(source), load_program(read_model(compiled))
+    return verify_program(original, program, None if samples is None else read_samples(samples, program.model))
 
 
-def verify_program(source: Model, program: Program) -> Verification:
+def verify_program(source: Model, program: Program, samples: Samples | None = None) -> Verification:
     """A wrong compiled model gives a result that has not passed. A pair that cannot be judged is a `ModelError`."""
     if any(operator.custom_code == NPU_OPERATOR for graph in source.subgraphs for operator in graph.operators):
         raise _cannot_verify("the source is itself a compiled model", "Give the original first, then the compiled one")
@@ -58,7 +63,7 @@ def verify_program(source: Model, program: Program) -> Verification:
             "Compile the source model again."
         )
         return Verification(findings=findings, mismatches=(Mismatch("trace", message),))
-    return _verify(Bench(source, program, numbers, trace), program, findings)
+    return _verify(Bench(source, program, numbers, trace), program, findings, samples)
 
 
 def why_not_runnable(source: Model, number: int) -> str | None:
@@ -78,8 +83,10 @@ def _cannot_verify(cause: str, cure: str) -> ModelError:
     return ModelError(f"The model cannot be verified: {cause}. {cure}.", code="cannot_verify")
 
 
-def _verify(bench: Bench, program: Program, findings: tuple[str, ...]) -> Verification:
-    notes = _run_plain(bench, [pair for pair in bench.pairs if pair.compiled_number in program.model.entry_points])
+def _verify(bench: Bench, program: Program, findings: tuple[str, ...], samples: Samples | None) -> Verification:
+    notes = _run_samples(bench, samples) if samples else []
+    sample_count = SampleCount(samples.given, len(bench.runs)) if samples else None
+    notes += _run_plain(bench, [pair for pair in bench.pairs if pair.compiled_number in program.model.entry_points])
     for pair in bench.pairs:
         if pair.npu_ordinals and not pair.times_run:
             notes += _run_plain(bench, [pair])
@@ -89,8 +96,31 @@ def _verify(bench: Bench, program: Program, findings: tuple[str, ...]) -> Verifi
     filters = Filters(sum(each.live for each in tallies), sum(each.exercised for each in tallies)) if tallies else None
     if filters and filters.exercised < filters.live:
         notes.append(f"No run exercised {filters.live - filters.exercised} of {filters.live} live filters.")
-    notes = [*bench.stand_in_notes(), *notes]
-    return Verification(tuple(bench.runs), len(bench.tensors), findings, tuple(bench.mismatches), filters, tuple(notes))
+    return Verification(
+        tuple(bench.runs),
+        len(bench.tensors),
+        findings,
+        tuple(bench.mismatches),
+        filters,
+        notes=(*bench.stand_in_notes(), *notes),
+        reason=_ONLY_STAND_INS if bench.compared_only_stand_ins else None,
+        samples=sample_count,
+        golden=bench.golden(),
+    )
+
+
+def _run_samples(bench: Bench, samples: Samples) -> list[str]:
+    for number, inputs in enumerate(samples.inferences):
+        if bench.mismatches or number >= most_plain_runs(max(1, bench.work)):
+            break
+        try:
+            bench.run_sample(bench.pairs[0], inputs, f"sample {number}")
+        except Refusal as refusal:
+            message = f"The source model cannot run sample {number}, at {refusal}. Give inputs that it can take."
+            raise bad_samples(message) from refusal
+    if len(bench.runs) < samples.given and not bench.mismatches:
+        return [*samples.notes, f"The first {len(bench.runs)} of {samples.given:,} samples were run."]
+    return list(samples.notes)
 
 
 def _run_plain(bench: Bench, pairs: list[Pair]) -> list[str]:

@@ -1,0 +1,108 @@
+"""firmware.zip, from the templates beside this file: the place to start reading."""
+
+import hashlib
+import io
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from compiler.firmware.arena import Arena, estimate_arena, resource_variables
+from compiler.firmware.c_text import c_string, c_words
+from compiler.firmware.header import driver_flags, driver_settings, interface_macros
+from compiler.firmware.resolver import Kernels, needed_kernels
+from compiler.firmware.self_test import SelfTest, make_self_test
+from compiler.npu.isa import Region
+from compiler.sim.program import Program
+from compiler.target.memories import Target
+from compiler.verify.outcome import Verification
+from compiler.version import VERSION
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_FILES = ("README.md", "npu_model.h", "npu_model_data.c", "npu_model_runtime.h", "npu_model_runtime.cc")
+_SELF_TEST_FILES = ("npu_model_golden.c", "npu_model_self_test.cc")
+_FIELD = re.compile(rb"@(\w+)@")
+_SECTION = re.compile(rb"^@if (\w+)\n(.*?)(?:^@else\n(.*?))?^@end\n", re.MULTILINE | re.DOTALL)
+
+
+def make_bundle(compiled: bytes, program: Program, target: Target, verification: Verification) -> bytes:
+    """The same arguments give the same bytes."""
+    model = program.model
+    test = make_self_test(model, verification)
+    values = {
+        "version": VERSION,
+        "model_bytes": len(compiled),
+        "model_sha256": hashlib.sha256(compiled).hexdigest(),
+        "model_words": c_words(compiled),
+        "interface": "\n".join(interface_macros(model.subgraphs[0])),
+        "resource_variables": len(resource_variables(model)),
+        "uses_npu": bool(program.npu_operators),
+        "fast_scratch_bytes": program.fast_scratch_bytes,
+        **_about_target(target),
+        **_about_arena(estimate_arena(model)),
+        **_about_kernels(needed_kernels(model)),
+        **_about_self_test(test),
+    }
+    archive = io.BytesIO()
+    # Stored: deflating the text would take ten times as long as making it, and zlib's builds differ in their bytes.
+    with zipfile.ZipFile(archive, "w") as files:
+        for name in _FILES + (_SELF_TEST_FILES if isinstance(test, SelfTest) else ()):
+            entry = zipfile.ZipInfo(name)
+            entry.create_system, entry.external_attr = 3, 0o100644 << 16  # a plain Unix file, wherever it is made
+            with files.open(entry, "w") as file:
+                for piece in _filled(name, values):
+                    file.write(piece)
+    return archive.getvalue()
+
+
+def _filled(name: str, values: Mapping[str, object]) -> list[bytes]:
+    """A template has @field@s, and lines of `@if field`, `@else` and `@end`. Values are never searched for either."""
+
+    def branch(section: re.Match[bytes]) -> bytes:
+        return section[2] if values[section[1].decode()] else section[3] or b""
+
+    template = (_TEMPLATES / f"{name}.in").read_text().encode()
+    pieces = _FIELD.split(_SECTION.sub(branch, template))
+    for position in range(1, len(pieces), 2):
+        value = values[pieces[position].decode()]
+        pieces[position] = value if isinstance(value, bytes) else str(value).encode()
+    return pieces
+
+
+def _about_target(target: Target) -> dict[str, object]:
+    settings = driver_settings(target).items()
+    return {
+        "accelerator": target.accelerator.name,
+        "macs": target.accelerator.macs,
+        "system": c_string(target.system.name),
+        "memory_mode": c_string(target.memory_mode.name),
+        "model_memory": target.memory(Region.CONSTANTS).kind.value,
+        "arena_memory": target.memory(Region.ARENA).kind.value,
+        "driver_settings": "\n".join(f"#define NPU_MODEL_{name} {value}" for name, value in settings),
+        "driver_flags": " ".join(driver_flags(target)),
+    }
+
+
+def _about_arena(arena: Arena) -> dict[str, object]:
+    return {
+        "plan_bytes": arena.plan_bytes,
+        "state_bytes": arena.npu_state_bytes,
+        "scratch_bytes": arena.scratch_bytes,
+        "runtime_bytes": arena.runtime_bytes,
+        "arena_bytes": f"{arena.total_bytes:,}",
+        "uncounted": ", ".join(map(c_string, arena.uncounted)),
+    }
+
+
+def _about_kernels(kernels: Kernels) -> dict[str, object]:
+    return {
+        "kernel_count": max(1, kernels.count),
+        "additions": "\n".join(f"  ok &= resolver.{method}() == kTfLiteOk;" for method in kernels.methods),
+        "lacking": ", ".join(map(c_string, kernels.lacking)),
+    }
+
+
+def _about_self_test(test: SelfTest | str) -> dict[str, object]:
+    if isinstance(test, str):
+        return {"has_self_test": 0, "why_no_self_test": test}
+    return {"has_self_test": 1, "why_no_self_test": "", "self_test_remarks": test.remarks, **test.values}

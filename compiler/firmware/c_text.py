@@ -1,0 +1,41 @@
+"""Values as C source. Whatever a model holds, the result is ASCII that no C or C++ compiler reads as anything else."""
+
+import binascii
+import string
+
+import numpy as np
+
+# No backslash, quote or control code; no ? for trigraphs; no * for comments; no ` or < for the README's Markdown.
+_PLAIN = frozenset((string.ascii_letters + string.digits + " _-+=.,:;/()[]").encode())
+_MAX_STRING_BYTES = 1000
+_WORD = b"0x0123456789abcdef,"
+_WORDS_PER_LINE = 6
+
+
+def c_string(text: str) -> str:
+    """A literal of the text's UTF-8, which is safe in a comment too. Octal escapes swallow no digit after them."""
+    data = text.encode(errors="replace")[:_MAX_STRING_BYTES]
+    return '"' + "".join(chr(byte) if byte in _PLAIN else f"\\{byte:03o}" for byte in data) + '"'
+
+
+def c_float(value: float) -> str:
+    """The shortest literal that gives the same float32."""
+    single = np.float32(np.nan_to_num(np.clip(value, -3.4e38, 3.4e38)))
+    return np.format_float_scientific(single, unique=True, trim="0") + "f"
+
+
+def c_words(data: bytes) -> bytes:
+    """The lines that initialise an array of uint64_t to these bytes, little-endian, with zeros to fill the last word.
+
+    Against one literal for each byte, the text is half as long, and a C compiler reads it several times faster.
+    """
+    words = np.frombuffer(data.ljust(max(8, len(data) + -len(data) % 8), b"\0"), "<u8")
+    lines = -(-len(words) // _WORDS_PER_LINE)
+    padded = np.zeros(lines * _WORDS_PER_LINE, ">u8")
+    padded[: len(words)] = words
+    line = _WORD * _WORDS_PER_LINE + b"\n"
+    text = bytearray(line) * lines
+    digits = np.ndarray((lines, _WORDS_PER_LINE), "V16", text, len("0x"), (len(line), len(_WORD)))
+    digits[...] = np.frombuffer(binascii.hexlify(padded.data), "V16").reshape(digits.shape)
+    spare = (len(padded) - len(words)) * len(_WORD)
+    return bytes(memoryview(text)[: len(text) - spare - 1])

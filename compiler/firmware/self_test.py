@@ -1,0 +1,73 @@
+"""The golden inputs and outputs as C data, and what the README says that they prove."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler.firmware.agreement import Agreement, output_agreements, tolerance
+from compiler.firmware.c_text import c_float, c_words
+from compiler.integers import round_up
+from compiler.tflite.model import Model
+from compiler.verify.outcome import Verification
+from compiler.verify.witness import Golden
+
+_WORD_BYTES = 8
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    values: dict[str, object]  # for the templates
+    remarks: str  # for the README
+
+
+def make_self_test(model: Model, verification: Verification) -> SelfTest | str:
+    """Or why there is none."""
+    golden, graph = verification.golden, model.subgraphs[0]
+    if verification.reason is not None:
+        return f"the model was not verified: {verification.reason}"
+    if golden is None or any(graph.tensors[index].size_bytes is None for index in (*graph.inputs, *graph.outputs)):
+        return "an input or output of the model is no array of numbers"
+    agreements = output_agreements(model, golden.stand_ins)
+    if all(agreement == Agreement.UNKNOWN for agreement in agreements):
+        return "microkiln cannot foretell any output, as each depends on a kernel that it does not have bit for bit"
+    runs = golden.inferences
+    tolerances = [tolerance(each, [run.outputs[i] for run in runs]) for i, each in enumerate(agreements)]
+    checks = ["COPY"] * len(graph.inputs) + [
+        {Agreement.EXACT: "EXACT", Agreement.UNKNOWN: "UNCHECKED"}.get(agreement, f"NEAR_{graph.tensors[index].type}")
+        for index, agreement in zip(graph.outputs, agreements, strict=True)
+    ]
+    data, rows = bytearray(), []
+    for run in runs:
+        entries = zip((*run.inputs, *run.outputs), checks, [0.0] * len(graph.inputs) + tolerances, strict=True)
+        for values, check, allowed in entries:
+            rows.append(f"    {{{len(data)}, {values.nbytes}, {check}, {c_float(allowed)}}},")
+            if check != "UNCHECKED":
+                data += np.ascontiguousarray(values).tobytes().ljust(round_up(values.nbytes, _WORD_BYTES), b"\0")
+    filled = {"runs": len(runs), "golden_words": c_words(bytes(data)), "golden_rows": "\n".join(rows)}
+    return SelfTest(filled, _remarks(golden, len(data), agreements, tolerances))
+
+
+def _remarks(golden: Golden, size_bytes: int, agreements: list[Agreement], tolerances: list[float]) -> str:
+    count, label = len(golden.inferences), golden.inferences[0].label
+    if count > 1:
+        subject = (
+            f"It runs {count} {'of your samples' if golden.is_users else 'made-up inputs'} in a row, from fresh state"
+        )
+    else:
+        subject = f"It runs {f'your {label}' if golden.is_users else 'one made-up input'}"
+    lines = [f"{subject}, and its data takes {size_bytes:,} bytes of flash."]
+    if not golden.outputs_vary:
+        lines.append(
+            "**It is a weak test**: the model gave the same answer to every input that was tried, and might give it "
+            "with wrong weights too. Compile again with `samples` that it answers differently."
+        )
+    lines.append("")
+    for position, (agreement, allowed) in enumerate(zip(agreements, tolerances, strict=True)):
+        verdict = {
+            Agreement.EXACT: "must be equal in every bit",
+            Agreement.LAST_BITS: f"may be off by {allowed:.3g}, as float arithmetic on the CPU leads to it",
+            Agreement.STEPS: f"may be off by {allowed:.3g}, as a CPU kernel on the way may round otherwise",
+            Agreement.UNKNOWN: "is **not checked**: it depends on a kernel that microkiln does not have bit for bit",
+        }[agreement]
+        lines.append(f"- Output {position} {verdict}.")
+    return "\n".join(lines)

@@ -1,0 +1,135 @@
+"""The user's own inputs: a .npz file, matched to the inputs of a model's first subgraph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler.reference.node import Array, type_range
+from compiler.tflite.model import NUMPY_TYPES, Model, Tensor
+from compiler.verify.npz import NpzFile, bad_samples
+from compiler.verify.outcome import quoted
+
+MAX_SAMPLES = 512  # no model's budget of runs takes more, so the rest of a longer stack is not converted
+_CLIPPED_SHARE = 0.1  # more than this is the wrong range, and no outlier
+_MAX_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Samples:
+    given: int
+    inferences: tuple[tuple[Array, ...], ...]  # for each of the first samples, a value for each input
+    notes: tuple[str, ...]
+
+
+def read_samples(data: bytes, model: Model) -> Samples:
+    graph, file = model.subgraphs[0], NpzFile(data)
+    tensors = [graph.tensors[index] for index in graph.inputs]
+    if not tensors:
+        raise bad_samples("The model has no inputs. Leave the samples out.")
+    names = [_array_for(position, model, file.names) for position in range(len(tensors))]
+    counts = [_count(name, file.shape(name), tensor) for name, tensor in zip(names, tensors, strict=True)]
+    if len(set(counts)) > 1:
+        listed = ", ".join(f"{count} in {quoted(name)}" for name, count in zip(names, counts, strict=True))
+        raise bad_samples(f"The arrays hold different numbers of samples: {listed}. Give each input as many.")
+    notes, stacks = [], []
+    for name, tensor in zip(names, tensors, strict=True):
+        values = file.read(name).reshape(counts[0], *tensor.shape)[:MAX_SAMPLES]
+        stack, note = _converted(name, values, tensor)
+        stacks.append(stack)
+        notes += [note] if note else []
+    if unused := [name for name in file.names if name not in names]:
+        notes.append(f"No input takes the samples' {_listed(unused)}.")
+    inferences = tuple(tuple(stack[number, ...] for stack in stacks) for number in range(len(stacks[0])))
+    return Samples(counts[0], inferences, tuple(notes))
+
+
+def _array_for(position: int, model: Model, names: Sequence[str]) -> str:
+    graph = model.subgraphs[0]
+    index = graph.inputs[position]
+    signatures = (signature for signature in model.signatures if signature.subgraph == 0)
+    own = [graph.tensors[index].name, *(name for each in signatures for name, tensor in each.inputs if tensor == index)]
+    if [graph.tensors[each].name for each in graph.inputs].count(own[0]) > 1:
+        del own[0]
+    accepted = list(dict.fromkeys([*filter(None, own), f"arr_{position}", str(position)]))
+    found = list(names) if len(names) == len(graph.inputs) == 1 else [name for name in accepted if name in names]
+    if len(found) > 1:
+        raise bad_samples(f"The samples give input {position} more than once, as {_listed(found)}. Keep one.")
+    if not found:
+        raise bad_samples(
+            f"The samples have nothing for input {position}: they hold {_listed(names) or 'no array'}. "
+            f"Add {_wanted(graph.tensors[index])}, named as one of {_listed(accepted)}."
+        )
+    return found[0]
+
+
+def _count(name: str, shape: tuple[int, ...], tensor: Tensor) -> int:
+    """An input's batch of 1 may be left out, or be the axis of the stack."""
+    forms = [tensor.shape, tensor.shape[1:]] if tensor.shape[:1] == (1,) else [tensor.shape]
+    if shape in forms:
+        return 1
+    if shape and shape[0] > 0 and shape[1:] in forms:
+        return shape[0]
+    raise bad_samples(f"The samples' {quoted(name)} has shape {list(shape)}. Give {_wanted(tensor)}.")
+
+
+def _converted(name: str, values: Array, tensor: Tensor) -> tuple[Array, str | None]:
+    """In the input's type, and a note if much was lost on the way."""
+    subject, dtype = f"The samples' {quoted(name)}", NUMPY_TYPES.get(tensor.type)
+    if dtype is None or tensor.type == "BFLOAT16":
+        raise bad_samples(f"Input {quoted(tensor.name)} is {tensor.type}, which takes no samples. Leave them out.")
+    given = values.dtype.kind
+    if dtype.kind in "fc" and (given != "c" or dtype.kind == "c"):
+        with np.errstate(over="ignore"):
+            return _finite(subject, values.astype(dtype, order="C")), None
+    if dtype.kind in "iub" and given in "iub":
+        low, high = (0, 1) if dtype.kind == "b" else type_range(tensor)
+        if values.size and not low <= int(values.min()) <= int(values.max()) <= high:
+            spread = f"{values.min()} to {values.max()}"
+            raise bad_samples(f"{subject} runs from {spread}, outside {low} to {high}. Give {_wanted(tensor)}.")
+        return values.astype(dtype, order="C"), None
+    if given == "f" and _is_quantised(tensor):
+        return _quantised(subject, _finite(subject, values), tensor)
+    raise bad_samples(f"{subject} is {values.dtype.name}. Give {_wanted(tensor)}.")
+
+
+def _finite(subject: str, values: Array) -> Array:
+    if not np.isfinite(values).all():
+        raise bad_samples(f"{subject} holds NaN, or a value too large for the input. Give finite values.")
+    return values
+
+
+def _is_quantised(tensor: Tensor) -> bool:
+    is_narrow = tensor.type in ("INT8", "UINT8", "INT16", "INT32")
+    return is_narrow and tensor.quantisation is not None and len(tensor.quantisation.scales) == 1
+
+
+def _quantised(subject: str, values: Array, tensor: Tensor) -> tuple[Array, str | None]:
+    """As the QUANTIZE operator does it: in float32, with halves rounded away from zero."""
+    assert tensor.quantisation is not None
+    scale, zero_point, (low, high) = (
+        tensor.quantisation.scales[0],
+        tensor.quantisation.zero_points[0],
+        type_range(tensor),
+    )
+    stack, clipped = np.empty(values.shape, NUMPY_TYPES[tensor.type]), 0
+    for number, sample in enumerate(values):  # one at a time, as float64 copies of a whole stack are large
+        with np.errstate(over="ignore"):
+            steps = (sample.astype(np.float32) / np.float32(scale)).astype(np.float64)
+        steps = np.trunc(steps + np.copysign(0.5, steps)) + zero_point
+        clipped += int(np.count_nonzero((steps < low - 1) | (steps > high + 1)))
+        stack[number] = np.clip(steps, low, high)
+    if clipped <= _CLIPPED_SHARE * values.size:
+        return stack, None
+    span = f"{(low - zero_point) * scale:.4g} to {(high - zero_point) * scale:.4g}"
+    return stack, f"{subject} has {clipped / values.size:.0%} of its values outside the input's range, {span}."
+
+
+def _wanted(tensor: Tensor) -> str:
+    types = tensor.type.lower() + (" (or floats, to be quantised)" if _is_quantised(tensor) else "")
+    stacked = ", ".join(map(str, ("N", *tensor.shape)))
+    return f"an array of {types} with shape {list(tensor.shape)}, or [{stacked}] for N samples"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(quoted, names[:_MAX_LISTED])) + (" …" if len(names) > _MAX_LISTED else "")
