@@ -1,10 +1,12 @@
 """The `microkiln` command: its arguments and exit statuses."""
 
+import gc
 import os
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import NoReturn
 
@@ -25,14 +27,18 @@ COMMANDS = {
     "worker": "run more workers for a server",
     "keys": "make, list and revoke API keys",
 }
+_LONG_LIVED = {"serve", "worker"}
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     # Before NumPy loads: we scale by processes, and a pool of threads does not survive a fork.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    is_brief = arguments is None and not _LONG_LIVED.intersection(sys.argv[1:2])
     try:
-        options = _parse(sys.argv[1:] if arguments is None else arguments)
-        status: int = options.run(options)
+        with _rare_collections() if is_brief else nullcontext():
+            options = _parse(sys.argv[1:] if arguments is None else arguments)
+            status: int = options.run(options)
         return status
     except MicrokilnError as error:
         complain("error", error.message)
@@ -49,6 +55,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         cure = "This is a fault in microkiln: please report it. MICROKILN_DEBUG=1 shows where it happened."
         complain("error", f"{type(error).__name__}: {error}. {cure}")
         return 1
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """At its usual pace the cyclic collector takes a fifth of the start-up time, and more at exit, to free little."""
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, 50, 50)
+    try:
+        yield
+    finally:
+        gc.freeze()
 
 
 class _Parser(ArgumentParser):

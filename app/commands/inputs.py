@@ -1,6 +1,6 @@
 """The files and config flags that commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,13 +8,18 @@ from typing import Any
 from compiler.errors import InputError
 from compiler.target.settings import KEYS, SWITCHES, ResolvedConfig, read_config
 
+_MAX_FILE_BYTES = 1 << 31  # as much as a flatbuffer can address
+
 
 def add_config(parser: ArgumentParser, keys: Sequence[str]) -> None:
     group = parser.add_argument_group("config", "Flags win over the file.")
     group.add_argument("-c", "--config", type=Path, help="a JSON or Vela .ini file")
     for key in keys:
         flag = f"--{key.replace('_', '-')}"
-        group.add_argument(flag, help=KEYS[key], action=BooleanOptionalAction if key in SWITCHES else "store")
+        action = BooleanOptionalAction if key in SWITCHES else "store"
+        group.add_argument(flag, help=KEYS[key], action=action)
+        if spellings := {f"--{key}", flag.replace("ise", "ize")} - {flag}:
+            group.add_argument(*sorted(spellings), dest=key, help=SUPPRESS, action=action)
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:
@@ -28,9 +33,19 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
 
 def read_file(path: Path, role: str) -> bytes:
     try:
+        if path.is_dir():
+            raise InputError(f"The {role} {path} is a folder{_about_folder(path)}")
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise InputError(f"The {role} {path} is over 2 GiB. Check that it is the right file.")
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the {role} {path}: {error.strerror}. Check the path.") from error
+
+
+def _about_folder(folder: Path) -> str:
+    if (folder / "saved_model.pb").exists():
+        return ": a TensorFlow SavedModel. Convert it with tf.lite.TFLiteConverter, with full integer quantisation."
+    return ". Give the path of a file."
 
 
 def config_flags(options: Namespace) -> dict[str, Any]:

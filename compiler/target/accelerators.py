@@ -1,6 +1,7 @@
 """The NPUs that we compile for."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 BANK_BYTES = 1024
 OUTPUT_BANKS = 2  # the first banks of SHRAM buffer the output
@@ -20,7 +21,7 @@ class Accelerator:
     config_word: int  # what the driver compares with the hardware's CONFIG register
     is_u65: bool = False
 
-    @property
+    @cached_property
     def bus_bytes(self) -> int:
         return 16 if self.is_u65 else 8
 
@@ -33,7 +34,7 @@ class Accelerator:
     def table_address(self) -> int:
         return (self.shram_banks - TABLE_BANKS) * BANK_BYTES
 
-    @property
+    @cached_property
     def shares_table_banks(self) -> bool:
         """Whether an operation with no table may work in the table's banks, and so destroy it."""
         return self.shram_banks == 16

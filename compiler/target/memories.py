@@ -13,6 +13,10 @@ class MemoryKind(StrEnum):
     OFF_CHIP_FLASH = "OffChipFlash"
 
 
+KINDS = {kind.value: kind for kind in MemoryKind}
+PORTS = {"axi0": 0, "axi1": 1}
+
+
 @dataclass(frozen=True)
 class Memory:
     kind: MemoryKind
@@ -60,7 +64,7 @@ class Target:
     def port(self, region: int) -> int:
         """Regions 3 to 7 are inputs and outputs, which lie in the arena."""
         mode = self.memory_mode
-        return {0: mode.constants, 2: mode.cache}.get(region, mode.arena)
+        return mode.constants if region == 0 else mode.cache if region == 2 else mode.arena
 
     def memory(self, region: int) -> Memory:
         return self.system.ports[self.port(region)]

@@ -5,8 +5,7 @@ from typing import Any
 
 from compiler.errors import ConfigError
 from compiler.target import values
-from compiler.target.ini import KINDS, PORTS
-from compiler.target.memories import Memory, MemoryKind, MemoryMode, System
+from compiler.target.memories import KINDS, PORTS, Memory, MemoryKind, MemoryMode, System
 
 _MEMORY_KEYS = tuple(field.name for field in fields(Memory))
 _FIGURES = tuple(field.name for field in fields(Memory) if field.default is MISSING)
@@ -68,7 +67,7 @@ def read_mode(value: object, system: System, default: MemoryMode) -> MemoryMode:
     )
     cache_bytes = None
     if "cache_bytes" in given:
-        cache_bytes = values.read_size("memory_mode.cache_bytes", given["cache_bytes"])
+        cache_bytes = values.read_size("memory_mode.cache_bytes", given["cache_bytes"], least=0)
         if cache == arena:
             cure = "The cache is in the arena's memory and has no size of its own: use sram_limit."
             raise values.wrong("memory_mode.cache_bytes", given["cache_bytes"], cure)

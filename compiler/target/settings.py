@@ -3,23 +3,24 @@
 Overrides win over the file, the file over the board, and the board over the accelerator's defaults.
 """
 
-import json
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from compiler.errors import ConfigError
 from compiler.target import objects, values
 from compiler.target.accelerators import ACCELERATORS
-from compiler.target.boards import BOARDS, Board
+from compiler.target.boards import BOARDS
+from compiler.target.choosing import DEFAULT_ACCELERATOR, check_memories, choose_target, unwritable_area
 from compiler.target.config import Config
-from compiler.target.ini import MODE_SECTION, SYSTEM_SECTION, IniFile
-from compiler.target.memories import MEMORY_MODES, SYSTEMS, MemoryKind, MemoryMode, System, Target, default_target
+from compiler.target.config_text import MAX_CONFIG_BYTES as MAX_CONFIG_BYTES
+from compiler.target.config_text import decode_config
+from compiler.target.ini import IniFile
+from compiler.target.ini_syntax import Place, located
+from compiler.target.loose_json import key_lines, parse_json, starts_an_object
+from compiler.target.memories import Target
 from compiler.target.requirements import read_requirements, requirements_to_json
-from compiler.target.values import quote
-
-DEFAULT_ACCELERATOR = "ethos-u55-128"
-MAX_CONFIG_BYTES = 256 * 1024
+from compiler.tflite.schema import OPERATOR_NAMES
 
 # Flags, form fields and their help are made from this table.
 KEYS = {
@@ -36,7 +37,10 @@ KEYS = {
     "require": "a JSON object of max_flash, max_inference_ms, max_cpu_operators and cpu_kernels; unmet, the job fails",
 }
 SWITCHES = ("preserve_inputs", "quantised_io", "verify")
-_STRATEGIES: dict[str, Literal["performance", "size"]] = {"performance": "performance", "size": "size"}
+_MAX_CPU_OPERATORS = 4096
+_OPERATORS = {name: name for name in ("all", *OPERATOR_NAMES.values())}
+_DEPTH = 3  # of the deepest key, as in system.axi0.kind
+STRATEGIES: dict[str, Literal["performance", "size"]] = {"performance": "performance", "size": "size"}
 
 
 @dataclass(frozen=True)
@@ -52,16 +56,29 @@ def read_config(
 
     `known_accelerator`, such as a compiled model's own, takes the default's place.
     """
-    settings, ini = _read_file(file) if file is not None else ({}, None)
-    settings |= overrides or {}
-    values.check_keys(settings, KEYS)
+    overrides = values.respelt(overrides or {}, KEYS)
+    if file is None:
+        return _resolve(overrides, None, known_accelerator)
+    text = decode_config(file)
+    if not starts_an_object(text):
+        ini = IniFile()
+        ini.add(text)
+        return _resolve(overrides, ini, known_accelerator)
+    try:
+        return _resolve(values.respelt(parse_json(text, "The config"), KEYS) | overrides, None, known_accelerator)
+    except ConfigError as error:
+        raise _locate(error, text, overrides) from None
+
+
+def _resolve(settings: Mapping[str, Any], ini: IniFile | None, known_accelerator: str | None) -> ResolvedConfig:
     given = {key: value for key, value in settings.items() if value is not None}
     warnings: list[str] = []
 
     board = values.read_choice("board", given["board"], BOARDS) if "board" in given else None
     if known_accelerator and not board:
         given.setdefault("accelerator", known_accelerator)
-    target = _read_target(given, board, ini, warnings)
+    target = choose_target(given, board, ini, warnings)
+    _check_ports(target)
     sram_limit = _read_limit(settings.get("sram_limit", board.sram_limit if board else None))
     mode = target.memory_mode
     if mode.cache == mode.arena and mode.cache_bytes is not None:
@@ -74,11 +91,11 @@ def read_config(
     require = given.get("require", {})
     config = Config(
         target,
-        optimise=values.read_choice("optimise", given.get("optimise", Config.optimise), _STRATEGIES),
+        optimise=values.read_choice("optimise", given.get("optimise", Config.optimise), STRATEGIES),
         sram_limit=sram_limit,
-        cpu_operators=_read_cpu_operators(given.get("cpu_operators", [])),
+        cpu_operators=read_cpu_operators(given.get("cpu_operators", [])),
         board=board.name if board else None,
-        require=read_requirements(require if (members := _as_object("require", require)) is None else members),
+        require=read_requirements(require if (members := values.as_object("require", require)) is None else members),
         **{key: values.read_boolean(key, given[key]) for key in SWITCHES if key in given},
     )
     return ResolvedConfig(config, tuple(warnings))
@@ -99,112 +116,41 @@ def config_to_json(config: Config) -> dict[str, Any]:
     }
 
 
-def _read_file(file: bytes) -> tuple[dict[str, Any], IniFile | None]:
-    if file[4:8] == b"TFL3":
-        raise ConfigError("The config is a TFLite model. Check that the model and the config have not changed places.")
-    if len(file) > MAX_CONFIG_BYTES:
-        raise ConfigError(f"The config is over {MAX_CONFIG_BYTES:,} bytes. Check that it is the right file.")
-    text = file.decode(json.detect_encoding(file), errors="replace")
-    if text.lstrip().startswith("{"):
-        return values.parse_json(text, "The config"), None
-    return {}, IniFile(text)
-
-
-def _read_target(given: dict[str, Any], board: Board | None, ini: IniFile | None, warnings: list[str]) -> Target:
-    if "accelerator" in given:
-        accelerator = values.read_choice("accelerator", given["accelerator"], ACCELERATORS)
-    elif board:
-        accelerator = board.target.accelerator
-    else:
-        accelerator = ACCELERATORS[DEFAULT_ACCELERATOR]
-        warnings.append(
-            f"No accelerator was given, so this is for {DEFAULT_ACCELERATOR}. "
-            "The model will not run on any other: set accelerator or board."
-        )
-    default = board.target if board else default_target(accelerator)
-    system = _read_system(given.get("system"), default.system, ini, warnings)
-    mode = _read_mode(given.get("memory_mode"), system, default.memory_mode, ini, warnings)
-    target = Target(accelerator, system, mode)
-    _check_ports(target)
-    return target
-
-
-def _read_system(value: object, default: System, ini: IniFile | None, warnings: list[str]) -> System:
-    if (members := _as_object("system", value)) is not None:
-        return objects.read_system(members, default)
-    presets = SYSTEMS | {default.name: default}
-    sections = ini.names(SYSTEM_SECTION) if ini else []
-    name = _choose_name("system", value, default.name, sections, list(presets), warnings)
-    return ini.system(name) if ini and name in sections else presets[name]
-
-
-def _read_mode(
-    value: object, system: System, default: MemoryMode, ini: IniFile | None, warnings: list[str]
-) -> MemoryMode:
-    if (members := _as_object("memory_mode", value)) is not None:
-        return objects.read_mode(members, system, default)
-    sections = ini.names(MODE_SECTION) if ini else []
-    name = _choose_name("memory_mode", value, default.name, sections, list(MEMORY_MODES), warnings)
-    return ini.memory_mode(name) if ini and name in sections else MEMORY_MODES[name]
-
-
-def _as_object(key: str, value: object) -> object:
-    if isinstance(value, str) and value.lstrip().startswith("{"):
-        return values.parse_json(value, f"Config key {key}")
-    return value if isinstance(value, dict) else None
-
-
-def _choose_name(
-    key: str, value: object, default: str, sections: list[str], presets: list[str], warnings: list[str]
-) -> str:
-    """A section of the .ini file or, failing that, a preset."""
-    if value is not None:
-        name = values.read_choice(key, value, {name: name for name in (*sections, *presets)})
-        if sections and name not in sections:
-            warnings.append(f"The .ini config has no {key} {name}, so the preset of that name is used.")
-        return name
-    if len(sections) <= 1:
-        return sections[0] if sections else default
-    if default not in sections:
-        message = f"The .ini config has several sections for {key}. Set {key} to one of: {', '.join(sections[:20])}."
-        raise ConfigError(message, key=key)
-    warnings.append(f"The .ini config has several sections for {key}, and {default} is used. Set {key} to choose.")
-    return default
+def _locate(error: ConfigError, text: str, overridden: Container[str]) -> ConfigError:
+    """The error with the line of the JSON file that it is about, if it is about one."""
+    dotted = ".".join(error.details[part] for part in ("within", "key") if part in error.details)
+    if "line" in error.details or dotted.partition(".")[0] in overridden:
+        return error
+    wanted = [values.fold(key) for key in dotted.split(".")]
+    lines = (line for path, line in key_lines(text, _DEPTH) if [values.fold(key) for key in path] == wanted)
+    return located(error, next(map(Place, lines), None))
 
 
 def _check_ports(target: Target) -> None:
-    mode = target.memory_mode
-    for area, port, kinds in (
-        ("arena", mode.arena, (MemoryKind.SRAM, MemoryKind.DRAM)),
-        ("cache", mode.cache, (MemoryKind.SRAM,)),
-    ):
-        kind = target.system.ports[port].kind
-        if port == 1 and not target.accelerator.is_u65:
-            cause = "which the Ethos-U55 can only read. Keep it on AXI0, as Shared_Sram and Sram_Only do"
-        elif kind not in kinds:
-            cause = f"where system {quote(target.system.name)} has {kind}. It needs {' or '.join(kinds)}"
-            cause += ": choose another memory_mode or system"
-        else:
-            continue
-        raise values.wrong("memory_mode", mode.name, f"It puts the {area} on AXI{port}, {cause}.")
+    if area := unwritable_area(target):
+        cause = f"It puts the {area} on AXI1, which the Ethos-U55 can only read."
+        cure = "Keep it on AXI0, as Shared_Sram and Sram_Only do."
+        raise values.wrong("memory_mode", target.memory_mode.name, f"{cause} {cure}")
+    check_memories(target)
 
 
 def _read_limit(value: object) -> int | None:
     return None if str(value).strip().lower() in ("none", "null") else values.read_size("sram_limit", value)
 
 
-def _read_cpu_operators(value: object) -> Literal["all"] | tuple[str | int, ...]:
+def read_cpu_operators(value: object) -> Literal["all"] | tuple[str | int, ...]:
     if isinstance(value, str) and value.lstrip().startswith("["):
-        value = values.parse_json(value, "Config key cpu_operators")
+        value = parse_json(value, "Config key cpu_operators")
     elif isinstance(value, str):
         value = value.replace(",", " ").split()
-    operators = tuple(dict.fromkeys(map(_read_operator, value if isinstance(value, list | tuple) else [value])))
+    entries = value if isinstance(value, list | tuple) else [value]
+    if len(entries) > _MAX_CPU_OPERATORS:
+        raise values.wrong("cpu_operators", value, f"Give at most {_MAX_CPU_OPERATORS:,}, or name them by type.")
+    operators = tuple(dict.fromkeys(map(_read_operator, entries)))
     return "all" if "all" in operators else operators
 
 
 def _read_operator(value: object) -> str | int:
-    from compiler.tflite.schema import OPERATOR_NAMES  # loads NumPy, which most configs can do without
-
     if isinstance(value, str) and not value.strip().lstrip("-").isdecimal():
-        return values.read_choice("cpu_operators", value, {name: name for name in ("all", *OPERATOR_NAMES.values())})
+        return values.read_choice("cpu_operators", value, _OPERATORS)
     return values.read_count("cpu_operators", value, 0, "an operator's index")

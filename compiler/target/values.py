@@ -3,29 +3,50 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from difflib import get_close_matches
+from functools import lru_cache
+from itertools import islice
 from typing import Any, TypeVar
 
 from compiler.errors import ConfigError
+from compiler.target.loose_json import parse_json as parse_json
+from compiler.target.loose_json import starts_an_object
 
 T = TypeVar("T")
 
 _MAX_BYTES = 2**40  # the widest address space, the U65's
 _NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,100}")  # no control codes, and valid Unicode
-_QUANTITY = re.compile(r"(\d+\.?\d*(?:e[+-]?\d+)?)\s*([a-z]+)", re.ASCII)
+_QUANTITY = re.compile(r"((?:\d++\.?\d*+|\.\d++)(?:e[+-]?\d++)?) ?([a-z]+)", re.ASCII)
+_LONGEST_NAME = 200
+_MAX_SUGGESTIONS = 500  # names that are compared with a misspelt one
+_SEPARATORS = re.compile(r"[\s_\u2010-\u2015\u2212-]")
+_SYNONYMS = {"optimize": "optimise", "quantizedio": "quantisedio"} | {
+    f"{key}config": key
+    for key in ("accelerator", "system")  # as Vela's flags have them
+}
+_VELA_KEYS = {
+    "arenacachesize": "Use sram_limit or, for a dedicated cache, memory_mode's cache_bytes.",
+    "ignoreops": "Use cpu_operators.",
+}
+_REMARKS = ("$schema", "$comment", "_comment", "comment", "//")  # keys that stand in for the comments JSON lacks
 # Datasheets and Arm's own presets write KB for 1,024 bytes.
 _SIZE_UNITS = {"b": 1, "bytes": 1} | {
     prefix + suffix: 1024**power for power, prefix in enumerate("kmg", 1) for suffix in ("", "b", "ib")
 }
-_CLOCK_UNITS = {"hz": 1, "khz": 10**3, "mhz": 10**6, "ghz": 10**9}
+_CLOCK_UNITS = {"hz": 1} | {
+    prefix + suffix: 1000**power for power, prefix in enumerate("kmg", 1) for suffix in ("", "hz")
+}
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 def quote(value: object) -> str:
     """A user's value as it may appear in a message: short, and on one line."""
-    text = json.dumps(value)
+    try:
+        text = json.dumps(value, default=repr)
+    except (RecursionError, TypeError, ValueError):
+        text = "too large to show"
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
@@ -34,51 +55,74 @@ def wrong(key: str, value: object, cure: str) -> ConfigError:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    by_lower_case = {name.lower(): name for name in known}
+    from difflib import get_close_matches  # only an error pays for its import
+
+    by_lower_case = {name.lower(): name for name in islice(known, _MAX_SUGGESTIONS)}
     if nearest := get_close_matches(word[:100].lower(), by_lower_case, 1):
         return f"Did you mean {quote(by_lower_case[nearest[0]])}?"
     names = list(by_lower_case.values())
     return f"Use one of: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
 
 
-def parse_json(text: str, what: str) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        members: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in members and members[key] != value:
-                raise ConfigError(f"{what} gives {quote(key)} twice. Keep one.", key=key[:100])
-            members[key] = value
-        return members
+@lru_cache(maxsize=1024)
+def _folded(name: str) -> str:
+    plain = _SEPARATORS.sub("", unicodedata.normalize("NFKC", name).lower())
+    return _SYNONYMS.get(plain, plain)
 
-    try:
-        return json.loads(text, object_pairs_hook=without_repeats)
-    except (ValueError, RecursionError) as error:
-        cure = "JSON takes straight double quotes, and no comments or trailing commas"
-        raise ConfigError(f"{what} is not valid JSON: {error}. {cure}.") from error
+
+def fold(name: str) -> str:
+    """What all spellings of a name share, whatever their case, width and separators."""
+    return _folded(name) if len(name) <= _LONGEST_NAME else name
+
+
+def unknown_key(key: str, known: Collection[str], within: str = "") -> ConfigError:
+    cure = _VELA_KEYS.get(fold(key)) if "sram_limit" in known else None
+    message = f"Unknown config key {quote(key)}{within and f' in {within}'}. {cure or suggest(key, known)}"
+    return ConfigError(message, key=key[:100], **({"within": within} if within else {}))
 
 
 def check_keys(keys: Iterable[str], known: Collection[str], within: str = "") -> None:
     for key in keys:
         if key not in known:
-            message = f"Unknown config key {quote(key)}{within and f' in {within}'}. {suggest(key, known)}"
-            raise ConfigError(message, key=key[:100])
+            raise unknown_key(key, known, within)
+
+
+def respelt(members: Mapping[str, Any], known: Collection[str], within: str = "") -> dict[str, Any]:
+    """The members under the known spellings of their keys."""
+    spellings, result = {fold(key): key for key in known}, dict[str, Any]()
+    for typed, value in members.items():
+        if typed in _REMARKS:
+            continue
+        if (key := spellings.get(fold(str(typed)))) is None:
+            raise unknown_key(str(typed), known, within)
+        if key in result and result[key] != value:
+            dotted = f"{within}.{key}" if within else key
+            raise ConfigError(f"Config key {dotted} is given twice, once as {quote(typed)}. Keep one.", key=dotted)
+        result[key] = value
+    return result
+
+
+def as_object(key: str, value: object) -> object:
+    """The object that a value is or, as a flag's text, spells. None if it is something else."""
+    if isinstance(value, str) and starts_an_object(value):
+        return parse_json(value, f"Config key {key}")
+    return value if isinstance(value, dict) else None
 
 
 def read_object(key: str, value: object, known: Collection[str]) -> dict[str, Any]:
     """The members that are not null."""
     if not isinstance(value, dict):
         raise wrong(key, value, f"Give an object with the keys {', '.join(known)}.")
-    check_keys(value, known, key)
-    return {name: member for name, member in value.items() if member is not None}
+    return {name: member for name, member in respelt(value, known, key).items() if member is not None}
 
 
 def find(name: str, options: Mapping[str, T]) -> T | None:
-    """Looks a name up, whatever its case and whether it has hyphens or underscores."""
-
-    def fold(text: str) -> str:
-        return text.strip().lower().replace("_", "-")
-
-    return options.get(name) or next((options[option] for option in options if fold(option) == fold(name)), None)
+    """Looks a name up however it is spelt, unless that leaves a doubt."""
+    if name in options:
+        return options[name]
+    wanted = fold(name)
+    matches = [option for option in options if fold(option) == wanted]
+    return options[matches[0]] if len(matches) == 1 else None
 
 
 def read_choice(key: str, value: object, options: Mapping[str, T]) -> T:
@@ -88,8 +132,10 @@ def read_choice(key: str, value: object, options: Mapping[str, T]) -> T:
 
 
 def read_name(key: str, value: object) -> str:
+    if isinstance(value, str) and "\ufffd" in value:
+        raise wrong(key, value, "The file is not in UTF-8 or UTF-16: save it as UTF-8.")
     if isinstance(value, str) and _NAME.fullmatch(value):
-        return value
+        return unicodedata.normalize("NFC", value)
     raise wrong(key, value, "Give a name of 1 to 100 printable characters.")
 
 
@@ -101,7 +147,7 @@ def read_boolean(key: str, value: object) -> bool:
 
 def _number(value: object, units: Mapping[str, int] | None = None) -> float:
     """NaN, which no range holds, if the value is not a number."""
-    text = str(value).strip().lower()
+    text = " ".join(str(value).lower().split())
     if units and (quantity := _QUANTITY.fullmatch(text)) and quantity[2] in units:
         return float(quantity[1]) * units[quantity[2]]
     with suppress(ValueError, OverflowError):
@@ -116,11 +162,11 @@ def read_count(key: str, value: object, least: int, unit: str) -> int:
     return int(number)
 
 
-def read_size(key: str, value: object) -> int:
+def read_size(key: str, value: object, least: int = 1) -> int:
     size = _number(value, _SIZE_UNITS)
     # With no unit, "262.144" is a fraction of a byte or a thousands separator.
     is_fractional = (isinstance(value, str) and re.fullmatch(r"\s*\d+\.\d{3}\s*", value)) or _number(value) % 1 > 0
-    if is_fractional or not 1 <= size <= _MAX_BYTES:
+    if is_fractional or not least <= size <= _MAX_BYTES:
         raise wrong(key, value, 'Give a whole number of bytes above 0, such as 262144, or a size such as "256KiB".')
     return int(size)
 

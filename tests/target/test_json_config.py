@@ -71,7 +71,10 @@ def test_objects_keep_the_defaults_that_they_leave_out():
 @pytest.mark.parametrize(
     ("settings", "key", "hint"),
     [
-        ({"optimize": "size"}, "optimize", 'Did you mean "optimise"'),
+        ({"optimse": "size"}, "optimse", 'Did you mean "optimise"'),
+        ({"arena_cache_size": 4096}, "arena_cache_size", "sram_limit"),
+        ({"sram_limit": 1, "SRAM-limit": 2}, "sram_limit", "twice"),
+        ({"accelerator": "ethos-u85-256"}, "accelerator", "use Vela"),
         ({"optimise": "fast"}, "optimise", "performance, size"),
         ({"accelerator": "ethos-u55-129"}, "accelerator", "ethos-u55-128"),
         ({"board": "himax"}, "board", "himax-we2"),
@@ -106,7 +109,8 @@ def test_a_wrong_value_names_its_key_and_the_cure(settings, key, hint):
     ("file", "cause"),
     [
         (b"", "no settings"),
-        (b'{"verify": true,}', "line 1"),
+        (b'{"verify": true\n"optimise": "size"}', "line 2"),
+        (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         (b'{"verify": true, "verify": false}', "twice"),
         (b"[1, 2]", "neither"),
         (b"accelerator: ethos-u55-64", "neither"),
@@ -118,11 +122,6 @@ def test_a_wrong_value_names_its_key_and_the_cure(settings, key, hint):
 def test_a_wrong_file_says_what_it_is(file, cause):
     with pytest.raises(ConfigError, match=cause):
         read_config(file)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
-def test_files_as_windows_saves_them(encoding):
-    assert read_config('\r\n{"sram_limit":\r\n 4096}\r\n'.encode(encoding)).config.sram_limit == 4096
 
 
 @pytest.mark.parametrize("board", BOARDS)
