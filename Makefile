@@ -11,7 +11,7 @@ LOCK := $(UV) pip compile pyproject.toml --quiet --universal --generate-hashes -
 INSTALL := $(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 CYTHON_TYPES := $(shell find compiler -name '*.pxd')
 
-.PHONY: serve test test-long fuzz chaos load bench openapi operators lock
+.PHONY: serve test test-long fuzz fuzz-corrupt fuzz-readers chaos load bench openapi operators schema lock
 
 serve: $(VENV)/.built
 	@exec $(BIN)/microkiln serve --port $(PORT) $(ARGS)
@@ -29,6 +29,12 @@ test-long: $(VENV)/.built $(VENV)/.dev
 fuzz: $(VENV)/.built $(VENV)/.dev
 	$(BIN)/python -m tests.fuzz.run 0 $(COUNT) --jobs 0 $(ARGS)
 	$(BIN)/python -m tests.fuzz.peer 0 $(VELA_COUNT)
+
+fuzz-corrupt: $(VENV)/.built $(VENV)/.dev
+	$(BIN)/python -m tests.fuzz.corrupt $(ARGS)
+
+fuzz-readers: $(VENV)/.built $(VENV)/.dev
+	for reader in model config stream; do $(BIN)/python -m tests.fuzz.readers $$reader --seconds 600 $(ARGS) || exit; done
 
 chaos: $(VENV)/.built $(VENV)/.dev
 	$(BIN)/python -m tests.service.chaos $(ARGS)
@@ -49,6 +55,10 @@ operators: $(VENV)/.built
 	$(BIN)/python -m compiler.operator_list markdown > $(VENV)/operators.md
 	mv $(VENV)/operators.json app/api/
 	mv $(VENV)/operators.md docs/
+
+schema: $(VENV)/.built $(VENV)/.dev
+	$(BIN)/python -m tests.tflite.derive_schema > $(VENV)/schema.json
+	mv $(VENV)/schema.json compiler/tflite/
 
 # Needs uv. Pinned versions stay as they are; ARGS=--upgrade moves them.
 lock:
