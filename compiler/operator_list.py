@@ -50,13 +50,26 @@ Every one is exact: equal in every bit to its reference, with no tolerance. The 
 kernel. Where TFLite Micro has none for an operator or a type, which includes nearly all of uint8, it is LiteRT's. The
 last column has the faults measured in Vela 5.2.0, in its default core unless the legacy one is named.
 
-A form that neither has a kernel for has no result to be exact to, and stays on the CPU, although Vela takes some:
+Vela takes some forms that neither has a kernel for, so a model with one runs on an NPU or not at all. They run here
+too, exact to a definition that follows the nearest kernel:
 
-| Type | Has no kernel for |
+| Form | Is defined as |
 | --- | --- |
-| uint8 | ABS, ELU, EXP, LOG, NEG, RSQRT, SQRT, SQUARED_DIFFERENCE |
-| int16 | ARG_MAX, ELU, HARD_SWISH, RELU_0_TO_1, RELU_N1_TO_1; DEPTHWISE_CONV_2D with an int32 bias |
-| int8 to int16 | CONV_2D, FULLY_CONNECTED |
+| uint8 ABS, ELU, EXP, LOG, RSQRT, SQRT, SQUARED_DIFFERENCE | the int8 kernel, with values and zero points less 128 |
+| uint8 NEG | the real negative, requantised |
+| int16 RELU_0_TO_1, RELU_N1_TO_1 | RELU, with their bounds |
+| ADD, SUB, MUL, CONV_2D, DEPTHWISE_CONV_2D, FULLY_CONNECTED into another type | the input type's arithmetic |
+| int16 DEPTHWISE_CONV_2D with an int32 bias; an 8-bit convolution with an int64 bias | sums in 32 bits |
+| 8-bit LOGISTIC with an output quantisation that the kernels refuse | the real function, rounded |
+| SOFTMAX, and int16 LOGISTIC and TANH, with such an output | the kernel, then QUANTIZE |
+| int8 CONCATENATION of unlike scales | the uint8 kernel, with values and zero points plus 128 |
+| CONCATENATION with a fused RELU | the kernel, then the clamp |
+| PAD and BATCH_MATMUL with over five axes | as with fewer |
+
+These stay on the CPU although Vela takes them, because they break TFLite's quantisation rules and its kernels ignore
+or refuse what the file asks for: a fused TANH, a zero point on int16 operands of sums and products or on a
+convolution's int8 weights, REDUCE_MAX and REDUCE_MIN into another scale, and int16 LOGISTIC and TANH of an input scale
+of 4 or more.
 
 An operator of any kind is folded at compile time if it depends only on constants and fixed shapes, has no effects, is
 not in `cpu_operators`, and would not enlarge the file by more than 64 bytes (1 KiB for integers).

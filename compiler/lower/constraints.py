@@ -1,6 +1,8 @@
 """Constraints that many operators share."""
 
-from compiler.ir.tensor import INT8, INT16, UINT8, DType
+from collections.abc import Iterable
+
+from compiler.ir.tensor import INT8, INT16, INT32, UINT8, DType, Tensor
 from compiler.lower.site import Constraint, Site
 from compiler.tflite.schema import ACTIVATION_NAMES
 
@@ -29,6 +31,23 @@ def one_type(site: Site) -> str | None:
     return None
 
 
+def plain_int32_output(site: Site) -> str | None:
+    """An int32 output of narrower inputs has zero point 0 and no fused activation."""
+    if site.output.dtype != INT32 or site.feature_maps[0].dtype == INT32:
+        return None
+    if site.zero_point(site.output) or site.option("fusedActivationFunction"):
+        return "it has a zero point or an activation, and the NPU applies neither to int32: use an int16 output"
+    return None
+
+
+def symmetric_int16(site: Site) -> str | None:
+    """An int16 input or output has zero point 0."""
+    for tensor in site.feature_maps:
+        if tensor.dtype == INT16 and (zero_point := site.zero_point(tensor)):
+            return f"int16 tensor {tensor.name!r} has zero point {zero_point}, not 0: quantise it symmetrically"
+    return None
+
+
 def quantised(site: Site) -> str | None:
     """Inputs and output each have one scale and zero point."""
     for tensor in site.feature_maps:
@@ -40,7 +59,11 @@ def quantised(site: Site) -> str | None:
 
 def not_empty(site: Site) -> str | None:
     """No input or output is empty."""
-    for tensor in site.feature_maps:
+    return emptiness_fault(site.feature_maps)
+
+
+def emptiness_fault(tensors: Iterable[Tensor]) -> str | None:
+    for tensor in tensors:
         if not tensor.elements:
             return f"tensor {tensor.name!r} has shape {list(tensor.shape)}, which is empty: remove the operator"
     return None
@@ -63,7 +86,5 @@ def clamping_activation(site: Site) -> str | None:
     return f"the fused activation is {name}, and only the RELUs can be fused: make it an operator of its own"
 
 
-eight_bit, up_to_16_bit = of_types(INT8, UINT8), of_types(INT8, UINT8, INT16)
-MOVES_DATA: tuple[Constraint, ...] = (eight_bit, one_type, not_empty)
+up_to_16_bit = of_types(INT8, UINT8, INT16)
 ALIKE_AND_QUANTISED: tuple[Constraint, ...] = (one_type, not_empty, quantised, clamping_activation)
-COMPUTES: tuple[Constraint, ...] = (eight_bit, *ALIKE_AND_QUANTISED)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from compiler.ir.operations import Filters
 from compiler.ir.tensor import INT8, INT16, INT32, UINT8, Tensor
-from compiler.lower.constraints import ALIKE_AND_QUANTISED, up_to_16_bit
+from compiler.lower.constraints import clamping_activation, not_empty, quantised, symmetric_int16, up_to_16_bit
 from compiler.lower.scaling import MAX_FACTOR, factor_fault, quantise_factors
 from compiler.lower.site import Constraint, Site
 from compiler.npu.isa import Rounding
@@ -63,24 +63,17 @@ def weights_match_input(site: Site) -> str | None:
 
 
 def bias_fits(site: Site) -> str | None:
-    """A bias is a constant: int32, or with int16 input also int64 whose values fit 40 bits."""
+    """A bias is a constant: int32, or int64 whose values fit 40 bits with int16 input and 32 otherwise."""
     if (bias := site.optional_input(_bias_position(site))) is None:
         return None
     if not bias.is_constant:
         return f"the bias {bias.name!r} is not a constant: export the model with fixed weights"
-    if bias.dtype != INT32 and (bias.dtype, _source(site).dtype) != (np.dtype("int64"), INT16):
+    if bias.dtype not in (INT32, np.dtype("int64")):
         return f"the bias is {site.type_name(bias)} and must be int32: convert the model again"
     site.expect_elements(bias, site.input(1).shape[_output_axis(site)])
-    if (bits := int(np.maximum(biases(site), ~biases(site)).max()).bit_length() + 1) > _BIAS_BITS:
-        return f"a bias takes {bits} bits and the limit is {_BIAS_BITS}: give that channel's weights a larger scale"
-    return None
-
-
-def symmetric_int16(site: Site) -> str | None:
-    """An int16 input or output has zero point 0."""
-    for tensor in site.feature_maps:
-        if tensor.dtype == INT16 and (zero_point := site.zero_point(tensor)):
-            return f"int16 tensor {tensor.name!r} has zero point {zero_point}, not 0: quantise it symmetrically"
+    limit = _BIAS_BITS if _source(site).dtype == INT16 else 32
+    if (bits := int(np.maximum(biases(site), ~biases(site)).max()).bit_length() + 1) > limit:
+        return f"a bias takes {bits} bits and the limit is {limit}: give that channel's weights a larger scale"
     return None
 
 
@@ -133,5 +126,5 @@ def convolution_filters(site: Site) -> tuple[Filters, Rounding]:
     return Filters(weights, biases(site), multipliers, shifts), rounding
 
 
-WEIGHTED: tuple[Constraint, ...] = (up_to_16_bit, *ALIKE_AND_QUANTISED, weights_match_input, bias_fits, sums_fit)
-CONVOLVES: tuple[Constraint, ...] = (*WEIGHTED, constant_weights, symmetric_int16)
+WEIGHTED: tuple[Constraint, ...] = (not_empty, quantised, clamping_activation, weights_match_input, bias_fits, sums_fit)
+CONVOLVES: tuple[Constraint, ...] = (up_to_16_bit, *WEIGHTED, constant_weights, symmetric_int16)

@@ -43,7 +43,7 @@ class Function:
         known = {self.root: arguments}
         for site in self.run:
             inputs = [known[t] if t in known or t.values is None else t.values.ravel()[:1] for t in site.inputs]
-            if site.operator.type in ("SQRT", "RSQRT") and inputs[0].dtype.kind == "i":
+            if site.operator.type in ("SQRT", "RSQRT") and inputs[0].dtype.kind in "iu":
                 inputs = [inputs[0].clip(min=site.zero_point(site.input()))]  # the reference stops at a negative
             known[site.output] = evaluate(site, inputs)
         return known[self.run[-1].output]

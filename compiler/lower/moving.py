@@ -9,7 +9,7 @@ from compiler.ir.copying import copy_volumes
 from compiler.ir.operations import Activation, Copy, Kind, Node, Operand
 from compiler.ir.tensor import INT8, INT16, UINT8
 from compiler.ir.view import View
-from compiler.lower.constraints import one_type
+from compiler.lower.constraints import emptiness_fault, one_type
 from compiler.lower.pointwise import copy, pointwise
 from compiler.lower.site import Constraint, Lowering, Site
 
@@ -30,10 +30,7 @@ def holds_integers(site: Site) -> str | None:
 
 def moves_something(site: Site) -> str | None:
     """No output is empty."""
-    for tensor in site.outputs:
-        if not tensor.elements:
-            return f"tensor {tensor.name!r} has shape {list(tensor.shape)}, which is empty: remove the operator"
-    return None
+    return emptiness_fault(site.outputs)
 
 
 def mover(

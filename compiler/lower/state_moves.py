@@ -97,6 +97,18 @@ def _delay_line(graph: Graph, state: Tensor) -> _DelayLine | None:
     return _DelayLine(old, kept, state, (*copies, *graph.writers[state])) if is_ascending else None
 
 
+def _first_feeder(graph: Graph, line: _DelayLine) -> int:
+    """Whatever makes the new values can write them into the window only if that has already slid."""
+    first, fed = len(graph.nodes), [line.window]
+    for tensor in fed:
+        for position in (position for position in graph.writers[tensor] if position not in line.copies):
+            first, node = min(first, position), graph.nodes[position]
+            # A mirrored border or a repeat is copied from its own tensor, which is then already listed.
+            if isinstance(node, Copy) and (source := node.source.tensor) not in fed:
+                fed += [source] * (source.in_arena and source not in graph.visible)
+    return first
+
+
 def _widen(graph: Graph, line: _DelayLine) -> Graph:
     window = replace(line.window, state_fill=line.state.state_fill)
     origin = graph.nodes[line.copies[0]].origin
@@ -111,19 +123,7 @@ def _widen(graph: Graph, line: _DelayLine) -> Graph:
             yield Copy(moved(source), passing, origin)
             yield Copy(passing, moved(target), origin)
 
-    seen: set[Tensor] = set()  # a mirrored border or a repeat is copied from its own tensor
-
-    def first_feeder(tensor: Tensor) -> int:
-        """Whatever makes the new values can write them into the window only if that has already slid."""
-        if tensor in seen:
-            return len(graph.nodes)
-        seen.add(tensor)
-        writers = [position for position in graph.writers[tensor] if position not in line.copies]
-        copied = (node.source.tensor for position in writers if isinstance(node := graph.nodes[position], Copy))
-        earlier = (first_feeder(source) for source in copied if source.in_arena and source not in graph.visible)
-        return min((*writers, *earlier), default=len(graph.nodes))
-
-    start = first_feeder(line.window)
+    start = _first_feeder(graph, line)
     nodes: list[Node] = []
     for position, node in enumerate(graph.nodes):
         if position == start:

@@ -14,8 +14,12 @@ from compiler.tflite.model import Quantisation, Tensor
 
 def fully_connected(node: Node) -> Kernel | None:
     x, weights, output = node.input(0), node.input(1), node.output
+    if (x.type, output.type) == ("UINT8", "INT16"):  # LiteRT reads a bias here whether there is one or not
+        return with_zero_bias(node)
     is_packed = weights.type == "INT4" and weights.data is not None
-    if x.type not in ("INT8", "INT16") or output.type != x.type or not (weights.type == "INT8" or is_packed):
+    if x.type not in ("INT8", "INT16") or output.type not in ("INT8", "INT16", "INT32"):
+        return None
+    if not (weights.type == "INT8" or is_packed):
         return None
     if weights.extras.keys() & {"sparsity", "quantisation_details"}:
         return None
@@ -36,8 +40,8 @@ def fully_connected(node: Node) -> Kernel | None:
     return run
 
 
-def convolution_without_bias(node: Node) -> Kernel | None:
-    """TFLite Micro takes one, and LiteRT does not, so it is given a bias of zeros."""
+def with_zero_bias(node: Node) -> Kernel | None:
+    """TFLite Micro takes an operator with no bias, and LiteRT does not, so it is given one."""
     x, weights = node.input(0), node.input(1)
     if node.optional(2) or not (x.quantisation and weights.quantisation and node.output.shape):
         return None

@@ -10,14 +10,14 @@ from compiler.reference.fixed_point import Rescale, centred, stored
 from compiler.reference.litert import LiteRtKernel
 from compiler.reference.node import Kernel, Node, Refusal, scale_of, zero_point_of
 
-_SUM_HEADROOM_BITS = {"INT8": 20, "UINT8": 20, "INT16": 15}
+SUM_HEADROOM_BITS = {"INT8": 20, "UINT8": 20, "INT16": 15}
 
 
 def add_or_sub(node: Node) -> Kernel | None:
     """When all three scales are powers of two LiteRT shifts, or refuses. TFLite Micro has only the general way."""
-    headroom = _SUM_HEADROOM_BITS.get(node.output.type)
+    headroom = SUM_HEADROOM_BITS.get(node.output.type)
     if headroom and node.operator.type == "ADD":
-        _require_below_one(_common_scale(node) / 2**headroom / scale_of(node.output))
+        require_below_one(common_scale(node) / 2**headroom / scale_of(node.output))
     if (node.operator.type, node.output.type) == ("ADD", "INT32"):  # TFLite Micro applies no activation to it
         options = {**node.operator.options, "fusedActivationFunction": 0}
     elif node.output.type == "INT16":
@@ -32,12 +32,12 @@ def squared_difference(node: Node) -> Kernel | None:
     """LiteRT has none for int16."""
     a, b, output = node.input(0), node.input(1), node.output
     if a.type == "INT8":
-        _require_below_one((_common_scale(node) / 2**7) ** 2 / scale_of(output))
+        require_below_one((common_scale(node) / 2**7) ** 2 / scale_of(output))
     if a.type != "INT16":
         return None
-    common_scale = _common_scale(node)
-    from_a, from_b = (Rescale.by(scale_of(operand) / common_scale) for operand in (a, b))
-    into_output = Rescale.by(common_scale**2 / scale_of(output))
+    joint = common_scale(node)
+    from_a, from_b = (Rescale.by(scale_of(operand) / joint) for operand in (a, b))
+    into_output = Rescale.by(joint**2 / scale_of(output))
 
     def run(inputs: Sequence[Any]) -> list[Any]:
         difference = from_a(centred(inputs[0], a)) - from_b(centred(inputs[1], b))
@@ -54,7 +54,7 @@ def add_n(node: Node) -> Kernel | None:
     if any(term is None or (term.type, term.quantisation) != ("INT8", x.quantisation) for term in node.inputs):
         raise Refusal("its inputs are not quantised alike")
     factor = 2 * scale_of(x) / (2**20 * scale_of(output))
-    _require_below_one(factor)
+    require_below_one(factor)
     rescale, start = Rescale.by(factor), -zero_point_of(x)
     return lambda inputs: [stored(rescale((start + sum(centred(term, x) for term in inputs)) * 2**19), output)]
 
@@ -83,10 +83,10 @@ def quantise(node: Node) -> Kernel | None:
     return lambda inputs: [stored(rescale(centred(inputs[0], x)), output)]
 
 
-def _common_scale(node: Node) -> float:
+def common_scale(node: Node) -> float:
     return 2 * max(scale_of(node.input(0)), scale_of(node.input(1)))
 
 
-def _require_below_one(output_factor: float) -> None:
+def require_below_one(output_factor: float) -> None:
     if output_factor >= 1 - 2**-32:  # what rounds to 1 counts as 1
         raise Refusal("its output's scale is too fine for its inputs'")

@@ -1,8 +1,10 @@
-"""Which kernel runs an operator: LiteRT's, unless TFLite Micro is known to give something else."""
+"""Which kernel runs an operator: LiteRT's, unless TFLite Micro is known to give something else, or neither
+has one."""
 
 from collections.abc import Callable
 
 from compiler.reference import dense, elementwise, exponentials, recurrent
+from compiler.reference.extensions import extended_kernel
 from compiler.reference.litert import LiteRtKernel
 from compiler.reference.node import Kernel, Node, Refusal
 
@@ -10,8 +12,8 @@ from compiler.reference.node import Kernel, Node, Refusal
 _MENDED: dict[str, Callable[[Node], Kernel | None]] = {
     "ADD": elementwise.add_or_sub,
     "ADD_N": elementwise.add_n,
-    "CONV_2D": dense.convolution_without_bias,
-    "DEPTHWISE_CONV_2D": dense.convolution_without_bias,
+    "CONV_2D": dense.with_zero_bias,
+    "DEPTHWISE_CONV_2D": dense.with_zero_bias,
     "FULLY_CONNECTED": dense.fully_connected,
     "LOGISTIC": exponentials.sigmoid,
     "PRELU": elementwise.prelu,
@@ -30,4 +32,4 @@ def prepare_kernel(node: Node) -> Kernel:
     if node.operator.type == "CUSTOM":
         raise Refusal("it is a custom operator")
     mend = _MENDED.get(node.operator.type)
-    return (mend and mend(node)) or LiteRtKernel(node)
+    return extended_kernel(node, prepare_kernel) or (mend and mend(node)) or LiteRtKernel(node)

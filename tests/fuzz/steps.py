@@ -150,7 +150,6 @@ def binary(draft, x):
 def unary(draft, x):
     kind = draft.rng.choice(("RELU", "RELU6", "RELU_N1_TO_1", "LOGISTIC", "TANH"))
     need(kind.startswith("RELU") or 1e-6 < draft.builder.scaling(x)[0] < (0.01 if draft.dtype(x) == "INT16" else 4))
-    need(kind != "RELU_N1_TO_1" or draft.dtype(x) != "INT16")  # no runtime has that kernel
     return [draft.builder.unary(kind, x, draft.output_scaling(x) if kind.startswith("RELU") else None)]
 
 

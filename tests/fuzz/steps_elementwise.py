@@ -41,7 +41,7 @@ def extreme(draft, x):
 
 
 def squared_difference(draft, x):
-    need(draft.dtype(x) != "UINT8" and _is_moderate(draft, x))
+    need(_is_moderate(draft, x))
     b, other = draft.builder, draft.companion(x, _broadcastable(draft, x))
     largest = max(b.scaling(x)[0], b.scaling(other)[0])
     out = largest**2 * _steps_in_range(draft, x) * draft.rng.uniform(0.2, 1), _near(draft, x)[1]
@@ -52,7 +52,7 @@ def curve(draft, x):
     need(_is_moderate(draft, x))
     kinds = {
         "INT8": ("ABS", "NEG", "EXP", "ELU", "HARD_SWISH"),
-        "UINT8": ("HARD_SWISH",),
+        "UINT8": ("ABS", "NEG", "EXP", "ELU", "HARD_SWISH"),
         "INT16": ("ABS", "NEG", "EXP"),
     }
     kind = draft.rng.choice((*kinds[draft.dtype(x)], "GELU", "LOGISTIC", "TANH"))

@@ -40,7 +40,7 @@ def test_a_refusal_gives_the_value_and_the_limit(make, words):
 
 def test_a_form_that_the_reference_refuses_stays_on_the_cpu():
     builder = ModelBuilder()
-    (reason,) = compiled(builder.build(builder.pad(builder.input((2,) * 6), [(1, 0)] * 6))).reasons
+    (reason,) = compiled(builder.build(builder.unary("HARD_SWISH", builder.input(MAP, dtype="INT16")))).reasons
     assert "no reference kernel" in reason
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from compiler.errors import ModelError
 from examples.builder import ModelBuilder
 from tests.compiling import U55_SIZES, on_npu
 
@@ -89,14 +88,10 @@ def test_ties_in_a_dense_layer_round_as_the_reference_rounds_them(dtype):
     on_npu(builder.build(builder.operator("FULLY_CONNECTED", [x, weights, bias], y, "FullyConnectedOptions")))
 
 
-def test_only_uint8_is_rescaled_as_it_is_concatenated():
-    def source(dtype):
-        builder = ModelBuilder(dtype)
-        return builder.build(builder.concatenate([builder.input(MAP), builder.input(MAP, (0.11, 7))], 1))
-
-    on_npu(source("UINT8"))
-    with pytest.raises(ModelError, match="'input_1' is not quantised as the output is"):
-        on_npu(source("INT8"))
+@pytest.mark.parametrize("dtype", ["UINT8", "INT8"])
+def test_bytes_are_rescaled_as_they_are_concatenated(dtype):
+    builder = ModelBuilder(dtype)
+    on_npu(builder.build(builder.concatenate([builder.input(MAP), builder.input(MAP, (0.11, 7))], 1)))
 
 
 @pytest.mark.parametrize("groups", [2, 12])

@@ -273,7 +273,7 @@ def squared_difference(b, out):
         ("INT8", lambda b: b.binary("ADD", b.input((4,)), b.input((4,)), out=(1e-9, 0))),
         ("INT8", lambda b: b.softmax(b.input((1, 4)), beta=0.0)),
         ("INT8", lambda b: squared_difference(b, (1e-9, 0))),
-        ("UINT8", lambda b: squared_difference(b, (0.1, 0))),
+        ("INT16", lambda b: b.unary("HARD_SWISH", b.input((4,)))),
     ],
 )
 def test_what_litert_would_abort_on_or_refuses_late_gets_a_stand_in(dtype, build):
@@ -286,7 +286,7 @@ def test_what_litert_would_abort_on_or_refuses_late_gets_a_stand_in(dtype, build
 def test_litert_prints_nothing_when_it_runs_or_refuses(capfd):
     b = ModelBuilder()
     x = b.conv(b.input((1, 4, 4, 4)), 4)
-    interpreter = Interpreter(b.model(b.concatenate([x, b.inputs[0]], 3)))
+    interpreter = Interpreter(b.model(b.unary("HARD_SWISH", b.unary("QUANTIZE", x, (0.01, 0), "INT16"))))
     interpreter.invoke([np.zeros((1, 4, 4, 4), np.int8)])
-    assert list(interpreter.stand_ins) == [(0, 1)]
+    assert list(interpreter.stand_ins) == [(0, 2)]
     assert capfd.readouterr() == ("", "")

@@ -19,7 +19,7 @@ from compiler.lower.tables import fit_segments, look_up, reference_accepts, refu
 from compiler.npu.isa import ActivationFunction, Rounding
 from compiler.reference.node import Refusal
 
-_OUTPUT_STEPS = {"LOGISTIC": 256, "TANH": 128}  # in one unit, with 8 bits
+_FRACTION = 2.0**-15  # the scale of the built-in functions' output
 _SIGMOID_STEPS = 3 << 12  # in one unit of the built-in functions' input
 
 
@@ -51,14 +51,11 @@ def lower_neg(site: Site) -> Steps:
     return steps
 
 
-def standard_output(site: Site) -> str | None:
-    """The output spans the function's range in 256 steps, or has scale 2^-15. Input scales are under 8 (int16: 4)."""
-    actual, is_wide = (site.scale(site.output), site.zero_point(site.output)), site.output.dtype == INT16
-    steps = _OUTPUT_STEPS[site.operator.type]
-    expected = (2.0**-15, 0) if is_wide else (1 / steps, limits(site.output.dtype)[0] + 256 - steps)
-    if actual != expected and not (is_wide and _exponent(actual[0]) == -15 and actual[1] == 0):
-        return f"the output's scale and zero point are {actual} and must be {expected}: convert the model again"
-    return factor_fault(site.scale(site.input()), 4.0 if is_wide else 8.0)
+def wide_sigmoid_fits(site: Site) -> str | None:
+    """For int16, the input's scale is under 4 and the output's over 2^-30."""
+    if site.output.dtype != INT16:
+        return None
+    return factor_fault(site.scale(site.input()), 4.0) or factor_fault(_FRACTION / site.scale(site.output), 2.0**15)
 
 
 def _exponent(scale: float) -> int | None:
@@ -77,9 +74,11 @@ def lower_sigmoid(site: Site) -> Steps:
         rescale = Scale(int(scale * _SIGMOID_STEPS * 2**shift), shift)
     function = ActivationFunction.TANH if is_tanh else ActivationFunction.SIGMOID
     steps, activation = Steps(site), Activation(*limits(INT16), function=function)
-    steps.convert(
-        View.of(site.input()), View.of(site.output), rescale, rounding=Rounding.NATURAL, activation=activation
-    )
+    is_usual = (_exponent(site.scale(site.output)), site.zero_point(site.output)) == (-15, 0)
+    target = View.of(site.output) if is_usual else INT16
+    result = steps.convert(View.of(site.input()), target, rescale, rounding=Rounding.NATURAL, activation=activation)
+    if not is_usual:
+        steps.convert(result, operand(site, site.output), quantise_factor(_FRACTION / site.scale(site.output)))
     return steps
 
 
@@ -115,7 +114,7 @@ LOWERINGS = (
         ("NEG",), (any_integer, one_type, not_empty, broadcasts, reference_accepts), or_table(lower_neg, always=True)
     ),
     Lowering(
-        ("LOGISTIC", "TANH"), (*QUANTISED, standard_output, reference_accepts), or_table(lower_sigmoid, always=True)
+        ("LOGISTIC", "TANH"), (*QUANTISED, wide_sigmoid_fits, reference_accepts), or_table(lower_sigmoid, always=True)
     ),
     Lowering(("HARD_SWISH",), (*QUANTISED, swish_fits, tabulates), or_table(lower_curve, always=True)),
     Lowering(_CURVES, (*QUANTISED, tabulates), or_table(lower_curve, always=True)),

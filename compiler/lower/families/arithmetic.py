@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from compiler.ir.operations import Activation, Kind, Operand, Scalar, Scale
-from compiler.ir.tensor import INT8, INT16, INT32, UINT8
+from compiler.ir.tensor import INT8, INT16, INT32, UINT8, limits
 from compiler.ir.view import View
-from compiler.lower.constraints import clamping_activation, not_empty, one_type
+from compiler.lower.constraints import clamping_activation, not_empty, one_type, plain_int32_output, symmetric_int16
 from compiler.lower.elementwise import any_integer, broadcasts, overflow_fault, peak, quantised_unless_int32, typed
 from compiler.lower.functions import or_table
 from compiler.lower.scaling import apply_scale, clamp, factor_fault, quantise_factor
@@ -36,7 +36,7 @@ def _common_scale(site: Site) -> float:
 
 
 def _output_factor(site: Site) -> float:
-    size, output = site.output.dtype.itemsize, site.scale(site.output)
+    size, output = site.input().dtype.itemsize, site.scale(site.output)
     if site.operator.type == "MUL":
         return site.scale(site.input(0)) * site.scale(site.input(1)) / output
     if site.operator.type == "SQUARED_DIFFERENCE":
@@ -46,24 +46,24 @@ def _output_factor(site: Site) -> float:
 
 def factor_fits(site: Site) -> str | None:
     """The output's scale is not so small beside the inputs' that the reference overflows."""
-    if site.output.dtype == INT32:
+    if site.input().dtype == INT32:
         return None
     if site.operator.type == "MUL":
         return overflow_fault(_output_factor(site), peak(site, site.input(0)) * peak(site, site.input(1)) - 1)
     return factor_fault(_output_factor(site), 1 - 2.0**-32)
 
 
-def symmetric(site: Site) -> str | None:
-    """int16 tensors have zero point 0."""
-    for tensor in site.feature_maps:
-        if tensor.dtype == INT16 and (zero_point := site.zero_point(tensor)):
-            return f"int16 tensor {tensor.name!r} has zero point {zero_point}, not 0: quantise it symmetrically"
-    return None
+def inputs_alike(site: Site) -> str | None:
+    """The inputs have one type. If that is int32, so is the output."""
+    a, b, output = (tensor.dtype for tensor in site.feature_maps)
+    if a == b and (a != INT32 or output == INT32):
+        return None
+    return f"it takes {a} and {b} to {output}: use one type"
 
 
 def _addition_scaling(site: Site) -> dict[str, Any]:
     a, b, result = site.scale(site.input(0)), site.scale(site.input(1)), quantise_factor(_output_factor(site))
-    headroom = _HEADROOM[site.output.dtype.itemsize]
+    headroom = _HEADROOM[site.input().dtype.itemsize]
     if a == b:
         # Plain operand multipliers are half again as fast, but leave 8-bit data fewer bits below the second
         # rounding. There are few sums, so try them all.
@@ -111,13 +111,27 @@ def _unrepeated(site: Site, term: Operand, other: Operand) -> Operand:
 
 def lower_arithmetic(site: Site) -> Steps:
     steps, kind = Steps(site), Kind[site.operator.type]
-    if site.output.dtype == INT32:
+    if site.input().dtype == INT32:
         return _lower_integers(site)
+    if site.output.dtype == INT32:
+        return _lower_into_int32(site)
     scaling = {"scale": quantise_factor(_output_factor(site))} if kind == Kind.MUL else _addition_scaling(site)
     a, b, output = _widened(site, [operand(site, tensor) for tensor in site.feature_maps])
     b = _unrepeated(site, b, a)
     a = _unrepeated(site, a, b)
     steps.apply(kind, a, b, output, activation=clamp(site), **scaling)
+    return steps
+
+
+def _lower_into_int32(site: Site) -> Steps:
+    """On the way to 32 bits the NPU only shifts, so each rescaling is a step of its own."""
+    steps, kind, terms = Steps(site), Kind[site.operator.type], [operand(site, tensor) for tensor in site.inputs]
+    if kind != Kind.MUL:
+        lift = Scale(1 << _HEADROOM[site.input().dtype.itemsize])
+        shares = (quantise_factor(site.scale(tensor) / _common_scale(site)) for tensor in site.inputs)
+        lifted = (steps.convert(term, INT32, lift) for term in terms)
+        terms = [Operand(steps.convert(term, INT32, share)) for term, share in zip(lifted, shares, strict=True)]
+    steps.convert(steps.apply(kind, terms[0], terms[1]), View.of(site.output), quantise_factor(_output_factor(site)))
     return steps
 
 
@@ -145,7 +159,7 @@ def lower_extreme(site: Site) -> Steps:
 
 def lower_squared_difference(site: Site) -> Steps:
     steps = Steps(site)
-    if site.output.dtype == INT32:
+    if site.input().dtype == INT32:
         difference = steps.apply(Kind.SUB, *map(View.of, site.inputs))
         steps.apply(Kind.MUL, difference, difference, View.of(site.output))
         return steps
@@ -160,7 +174,8 @@ def lower_squared_difference(site: Site) -> Steps:
     if to_a == to_b:
         difference = steps.apply(Kind.SUB, a, b, INT16, input_scale=Scale(lift // 2))
     else:
-        lifted = Scalar(lift - 1, -1)  # int8 cannot hold it, but can with a zero point
+        highest = limits(site.output.dtype)[1]
+        lifted = Scalar(highest, highest - lift)  # int8 cannot hold it, but can with a zero point
         terms = (steps.apply(Kind.MUL, x, lifted, INT16, scale=scale) for x, scale in ((a, to_a), (b, to_b)))
         difference = steps.apply(Kind.SUB, next(terms), next(terms), INT16)
     steps.apply(Kind.MUL, difference, difference, output, scale=result)
@@ -195,11 +210,11 @@ def lower_add_n(site: Site) -> Steps:
 
 
 _ALIKE = (one_type, not_empty, broadcasts)
-_SCALED = (*_ALIKE, quantised_unless_int32, factor_fits)
+_SCALED = (not_empty, broadcasts, quantised_unless_int32, factor_fits)
 LOWERINGS = (
     Lowering(
         ("ADD", "SUB", "MUL"),
-        (any_integer, *_SCALED, symmetric, clamping_activation),
+        (any_integer, inputs_alike, *_SCALED, symmetric_int16, clamping_activation, plain_int32_output),
         or_table(lower_arithmetic),
         (0, 1),
     ),
@@ -208,9 +223,9 @@ LOWERINGS = (
     ),
     Lowering(
         ("SQUARED_DIFFERENCE",),
-        (typed(INT8, INT16, INT32), *_SCALED),
+        (any_integer, one_type, *_SCALED),
         or_table(lower_squared_difference, always=True),
         (0, 1),
     ),
-    Lowering(("ADD_N",), (typed(INT8, INT32), *_SCALED, terms_alike), lower_add_n, None),
+    Lowering(("ADD_N",), (typed(INT8, INT32), one_type, *_SCALED, terms_alike), lower_add_n, None),
 )

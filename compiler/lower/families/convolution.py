@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from compiler.ir.operations import MAX_EXTENT, Filters, Kind, Node, Operand, Window
-from compiler.ir.tensor import INT16, INT32, Tensor
+from compiler.ir.tensor import Tensor
 from compiler.ir.view import View
 from compiler.lower.families.movement import pad_amounts, pad_value
 from compiler.lower.filters import CONVOLVES, convolution_filters
@@ -49,14 +49,6 @@ def filter_fits(site: Site) -> str | None:
         return None
     limit = f"{MAX_KERNEL_AREA} taps of {MAX_EXTENT} channels, or {MAX_EXTENT} weights"
     return f"a filter is {height} × {width} × {inputs} and the limit is {limit}: use a smaller one"
-
-
-def usual_bias(site: Site) -> str | None:
-    """The bias of an int16 DEPTHWISE_CONV_2D is int64."""
-    bias, is_depthwise = site.optional_input(2), site.operator.type == "DEPTHWISE_CONV_2D"
-    if bias and is_depthwise and (site.input().dtype, bias.dtype) == (INT16, INT32):
-        return "the bias is int32, which no runtime takes for an int16 depthwise: convert it with int64 biases"
-    return None
 
 
 def _absorb_pad(site: Site, window: Window) -> tuple[Tensor, Window]:
@@ -106,4 +98,4 @@ def lower_convolution(site: Site) -> Iterator[Node]:
             yield from slide(site, operation(site, kind, ifm, ofm, filters=group, **fields))
 
 
-LOWERINGS = (Lowering(("CONV_2D", "DEPTHWISE_CONV_2D"), (*CONVOLVES, usual_bias, filter_fits), lower_convolution),)
+LOWERINGS = (Lowering(("CONV_2D", "DEPTHWISE_CONV_2D"), (*CONVOLVES, filter_fits), lower_convolution),)

@@ -5,13 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from compiler.ir.operations import MAX_EXTENT, Node, Operand, Scale
-from compiler.ir.tensor import INT16, UINT8
+from compiler.ir.tensor import INT8, INT16, INT32, UINT8, DType
 from compiler.ir.view import View
+from compiler.lower.constraints import plain_int32_output
+from compiler.lower.elementwise import any_integer
 from compiler.lower.filters import WEIGHTED, biases, centred_weights, output_factors, output_scales, sums_in_64_bits
 from compiler.lower.matrices import OutputStage, by_constant, by_variable
 from compiler.lower.scaling import clamp, quantise_factor, round_half_away
 from compiler.lower.site import Lowering, Site
 from compiler.npu.isa import Rounding
+
+_OUTPUT_TYPES = {**dict.fromkeys((INT8, INT16), (INT8, INT16, INT32)), UINT8: (UINT8, INT16)}
 
 
 def _batch(site: Site) -> int:
@@ -23,6 +27,14 @@ def _batch(site: Site) -> int:
     batch = site.input().elements // inputs
     site.expect_elements(site.output, batch * outputs)
     return batch
+
+
+def types_match(site: Site) -> str | None:
+    """int8 or int16 gives int8, int16 or int32, and uint8 gives uint8 or int16."""
+    source, output = site.input().dtype, site.output.dtype
+    if output in _OUTPUT_TYPES.get(source, ()):
+        return None
+    return f"it takes {source} to {output}: quantise both to int8"
 
 
 def weights_can_be_read(site: Site) -> str | None:
@@ -37,34 +49,35 @@ def weights_can_be_read(site: Site) -> str | None:
     return None
 
 
-def _single_rounding_scale(factor: float) -> Scale | None:
-    """A scale whose natural rounding gives round(sum · factor), halves away from zero, at every step of an 8-bit
+def _single_rounding_scale(factor: float, output: DType) -> Scale | None:
+    """A scale whose natural rounding gives round(sum · factor), halves away from zero, at every step of the
     output. Both sides only ever rise with the sum, so the sums around each step decide it."""
-    steps = np.rint((np.arange(-256, 256) + 0.5) / factor)
+    reach = 1 << 15 if output == INT16 else 256  # from the zero point
+    steps = np.rint((np.arange(-reach, reach) + 0.5) / factor)
     sums = np.clip(steps[:, None] + (-1, 0, 1), -(2**31), 2**31 - 1).astype(np.int64)
     nearest = quantise_factor(factor)
     for multiplier in (nearest.multiplier, nearest.multiplier + 1, nearest.multiplier - 1):
         scaled = (sums * multiplier + (1 << nearest.shift >> 1)) >> nearest.shift
-        if np.array_equal(np.clip(scaled, -256, 256), np.clip(round_half_away(sums * factor), -256, 256)):
+        if np.array_equal(scaled.clip(-reach, reach), round_half_away(sums * factor).clip(-reach, reach)):
             return Scale(multiplier, nearest.shift)
     return None
 
 
 def uint8_rounds_exactly(site: Site) -> str | None:
     """With uint8, whose reference rescales in floating point, a 31-bit multiplier gives the same results."""
-    if site.output.dtype != UINT8 or _single_rounding_scale(float(output_factors(site)[0])):
+    if site.input().dtype != UINT8 or _single_rounding_scale(float(output_factors(site)[0]), site.output.dtype):
         return None
     return f"no multiplier rounds as its factor {output_factors(site)[0]:.9g} does: quantise the model to int8"
 
 
 def _output_stage(site: Site) -> OutputStage:
     factors, count = output_factors(site), site.input(1).shape[0]
-    if site.output.dtype != UINT8 and len(factors) == 1:
+    if site.input().dtype != UINT8 and len(factors) == 1:
         # TFLite Micro forms this product in float32, though it uses doubles for a scale per channel.
         product = np.float32(site.scale(site.input())) * site.scales(site.input(1)).astype(np.float32)
         factors = product.astype(np.float64) / site.scale(site.output)
     multipliers, shifts, rounding = output_scales(np.broadcast_to(factors, count), sums_in_64_bits(site))
-    if site.output.dtype == UINT8 and (scale := _single_rounding_scale(float(factors[0]))):
+    if site.input().dtype == UINT8 and (scale := _single_rounding_scale(float(factors[0]), site.output.dtype)):
         multipliers, rounding = np.full(count, scale.multiplier), Rounding.NATURAL
     return OutputStage(biases(site), multipliers, shifts, rounding, clamp(site))
 
@@ -79,6 +92,5 @@ def lower_fully_connected(site: Site) -> Iterator[Node]:
     return by_variable(site, rows, Operand(View.of(weights), site.zero_point(weights)), result, _output_stage(site))
 
 
-LOWERINGS = (
-    Lowering(("FULLY_CONNECTED",), (*WEIGHTED, weights_can_be_read, uint8_rounds_exactly), lower_fully_connected),
-)
+_CONSTRAINTS = (any_integer, types_match, *WEIGHTED, plain_int32_output, weights_can_be_read, uint8_rounds_exactly)
+LOWERINGS = (Lowering(("FULLY_CONNECTED",), _CONSTRAINTS, lower_fully_connected),)

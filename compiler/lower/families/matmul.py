@@ -11,8 +11,8 @@ from compiler.ir.operations import MAX_EXTENT, Activation, Node, Operand, Scale
 from compiler.ir.tensor import INT8, INT16, INT32, limits
 from compiler.ir.view import View
 from compiler.lower import wide_weights
-from compiler.lower.constraints import not_empty, of_types
-from compiler.lower.filters import MAX_WIDE_FACTOR, output_factors, output_scales, symmetric_int16, weight_sum_fault
+from compiler.lower.constraints import not_empty, of_types, symmetric_int16
+from compiler.lower.filters import MAX_WIDE_FACTOR, output_factors, output_scales, weight_sum_fault
 from compiler.lower.matrices import OutputStage, batch_axes, by_constant, by_variable, with_dense_rows
 from compiler.lower.pointwise import copy
 from compiler.lower.scaling import MAX_FACTOR, factor_fault

@@ -1,16 +1,18 @@
 """Operators that keep values in order: the reshapes, the joins and the pads. Passes remove most of their copies."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from compiler.ir.operations import Node
-from compiler.ir.tensor import INT8, UINT8, Tensor
+from compiler.ir.operations import Kind, Node, Operand
+from compiler.ir.tensor import INT8, UINT8, Tensor, limits
 from compiler.ir.view import View
-from compiler.lower.constraints import constant_parameters
+from compiler.lower.constraints import clamping_activation, constant_parameters, quantised, up_to_16_bit
 from compiler.lower.moving import copy_to_output, mover, padded
-from compiler.lower.pointwise import copy
-from compiler.lower.scaling import round_half_away, saturate, stored_values
+from compiler.lower.pointwise import copy, pointwise
+from compiler.lower.scaling import clamp, round_half_away, saturate
 from compiler.lower.site import Site
 from compiler.lower.tables import look_up
 
@@ -35,9 +37,19 @@ def _is_rescaled(site: Site, part: Tensor) -> bool:
     return bool(own and joint and (own.scales, own.zero_points) != (joint.scales, joint.zero_points))
 
 
-def plain_concatenation(site: Site) -> str | None:
-    """There is no fused activation."""
-    return "it has a fused activation: make that an operator" if site.option("fusedActivationFunction") else None
+def clamps_parts(site: Site) -> str | None:
+    """A fused activation is RELU, RELU6 or RELU_N1_TO_1, on quantised values of up to 16 bits."""
+    if not site.option("fusedActivationFunction"):
+        return None
+    return up_to_16_bit(site) or quantised(site) or clamping_activation(site)
+
+
+def _rescaling_table(site: Site, part: Tensor) -> NDArray[Any]:
+    """The reference rescales in float32, and as uint8."""
+    lowest, output = limits(part.dtype)[0], site.output
+    factor = np.float32(site.scale(part)) * (1 / np.float32(site.scale(output)))
+    reals = np.arange(256, dtype=np.float32) * factor - np.float32(site.zero_point(part) - lowest) * factor
+    return saturate(round_half_away(reals) + site.zero_point(output), output)
 
 
 def lower_concatenation(site: Site) -> Iterator[Node]:
@@ -55,14 +67,13 @@ def lower_concatenation(site: Site) -> Iterator[Node]:
     for part in (part for part in site.inputs if part.elements):
         target = View.of(output).slice(axis, start, part.shape[axis])
         start += part.shape[axis]
-        # The reference rescales only uint8, and in float32. It refuses int8, and copies wider types as they are.
-        if output.dtype == UINT8 and _is_rescaled(site, part):
-            factor = np.float32(site.scale(part)) * (1 / np.float32(site.scale(output)))
-            reals = stored_values(part).astype(np.float32) * factor - np.float32(site.zero_point(part)) * factor
-            entries = saturate(round_half_away(reals) + site.zero_point(output), output)
+        bounds = clamp(site) if site.option("fusedActivationFunction") else None
+        if output.dtype in (INT8, UINT8) and _is_rescaled(site, part):  # the reference copies wider types as they are
+            entries = _rescaling_table(site, part)
+            entries = entries.clip(bounds.minimum, bounds.maximum) if bounds else entries
             yield from look_up(site, View.of(part), target, entries)
-        elif output.dtype == INT8 and _is_rescaled(site, part):
-            raise site.invalid(f"tensor {part.name!r} is not quantised as the output is, and no runtime accepts that")
+        elif bounds:
+            yield from pointwise(site, Kind.MAX_POOL, Operand(View.of(part)), None, Operand(target), activation=bounds)
         else:
             yield copy(site, View.of(part), target)
 
@@ -128,7 +139,7 @@ def lower_mirror_pad(site: Site) -> Iterator[Node]:
 
 LOWERINGS = (
     mover(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), lower_reshape, keeps_size),
-    mover(("CONCATENATION",), lower_concatenation, plain_concatenation, data_inputs=None),
+    mover(("CONCATENATION",), lower_concatenation, clamps_parts, data_inputs=None),
     mover(("PACK",), lower_pack, data_inputs=None),
     mover(("PAD", "PADV2"), lower_pad, constant_parameters),
     mover(("MIRROR_PAD",), lower_mirror_pad, constant_parameters),

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.ir.operations import MAX_EXTENT, Activation, Filters, Kind, Operand, Scale
-from compiler.ir.tensor import INT8, INT16, INT32, limits
+from compiler.ir.tensor import INT8, INT16, INT32, UINT8, limits
 from compiler.ir.view import View
 from compiler.lower import fixed_point
 from compiler.lower.constraints import not_empty, quantised, up_to_16_bit
@@ -44,16 +44,25 @@ def _input_factor(site: Site) -> float:
     return min(factor * (1 << 31 - _DIFFERENCE_BITS), 2**31 - 1)
 
 
-def standard_output(site: Site) -> str | None:
-    """The output has the input's type, or is int16 beside int8, and has the converter's scale and zero point."""
+def _usual_output(site: Site) -> tuple[float, int]:
+    """The scale and zero point in which the reference gives its shares."""
+    output = site.output.dtype
+    return (2.0**-15, 0) if site.input().dtype == INT16 else (256.0**-output.itemsize, limits(output)[0])
+
+
+def _needs_requantising(site: Site) -> bool:
+    """The uint8 reference ignores its output's quantisation."""
+    scale, zero_point = _usual_output(site)
+    is_usual = site.zero_point(site.output) == zero_point and math.isclose(site.scale(site.output), scale, rel_tol=9e-4)
+    return not is_usual and site.output.dtype != UINT8
+
+
+def output_fits(site: Site) -> str | None:
+    """The output has the input's type, or is int16 beside int8. Its scale is over 2^-15 of the usual one."""
     source, output = site.input().dtype, site.output.dtype
     if source != output and (source, output) != (INT8, INT16):
         return f"it turns {source} into {output}, and only int8 can widen, to int16: use one type"
-    expected = (2.0**-15, 0) if source == INT16 else (256.0**-output.itemsize, limits(output)[0])
-    actual = (site.scale(site.output), site.zero_point(site.output))
-    if actual[1] != expected[1] or not math.isclose(actual[0], expected[0], rel_tol=9e-4):
-        return f"the output's scale and zero point are {actual} and must be {expected}: convert the model again"
-    return None
+    return factor_fault(_usual_output(site)[0] / site.scale(site.output), 2.0**15)
 
 
 def beta_fits(site: Site) -> str | None:
@@ -193,9 +202,14 @@ def lower_softmax(site: Site) -> Steps:
             _pairs(steps, logits, output)
         else:
             rows = _wide_rows if source.dtype == INT16 else _narrow_rows
-            rows(steps, logits, Operand(output, site.zero_point(site.output)))
+            scale, zero_point = _usual_output(site)
+            usual = steps.temporary("shares", output.shape, output.dtype) if _needs_requantising(site) else output
+            rows(steps, logits, shares := Operand(usual, zero_point))
+            if usual is not output:
+                target = Operand(output, site.zero_point(site.output))
+                steps.convert(shares, target, quantise_factor(scale / site.scale(site.output)), as_is=True)
     return steps
 
 
-_CONSTRAINTS = (up_to_16_bit, not_empty, quantised, broadcasts, standard_output, beta_fits, classes_fit)
+_CONSTRAINTS = (up_to_16_bit, not_empty, quantised, broadcasts, output_fits, beta_fits, classes_fit)
 LOWERINGS = (Lowering(("SOFTMAX",), _CONSTRAINTS, lower_softmax),)

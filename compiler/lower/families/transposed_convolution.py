@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from compiler.integers import ceil_div
 from compiler.ir.operations import MAX_EXTENT, Kind, Node, Operand, Window
 from compiler.ir.view import View
+from compiler.lower.constraints import one_type
 from compiler.lower.filters import CONVOLVES, convolution_filters
 from compiler.lower.pointwise import operation
 from compiler.lower.scaling import clamp
@@ -89,4 +90,4 @@ def lower_transposed_convolution(site: Site) -> Iterator[Node]:
                 yield from slide(site, operation(site, Kind.CONV, ifm, ofm, window=window, filters=joint, **fields))
 
 
-LOWERINGS = (Lowering(("TRANSPOSE_CONV",), (*CONVOLVES, phase_fits), lower_transposed_convolution, (2,)),)
+LOWERINGS = (Lowering(("TRANSPOSE_CONV",), (*CONVOLVES, one_type, phase_fits), lower_transposed_convolution, (2,)),)
