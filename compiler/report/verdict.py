@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from compiler.report.wording import counted, duration, percent, size
 
 Tone = Literal["good", "caution", "bad"]
+_HEAVY_CPU_SHARE = 0.01  # of the MACs: the CPU is so much slower that it may then take as long as the NPU
 
 
 class Figure(NamedTuple):
@@ -40,7 +41,11 @@ def _headline(summary: Mapping[str, Any]) -> tuple[Tone, str]:
     sram, time = size(summary["sram_bytes"]), duration(summary["inference_ms"])
     memory = f"{'Needs' if summary.get('sram_limit') is None else 'Fits in'} {sram} of SRAM"
     if on_cpu := summary["cpu_operators"]:
-        return "good", f"{memory} and takes an estimated {time}, plus {counted(on_cpu, 'CPU operator')}."
+        headline = f"{memory} and takes an estimated {time}, plus {counted(on_cpu, 'CPU operator')}"
+        cpu_macs, macs = summary.get("cpu_macs", 0), summary.get("cpu_macs", 0) + summary.get("npu_macs", 0)
+        if cpu_macs > _HEAVY_CPU_SHARE * macs:
+            return "caution", f"{headline} with {percent(cpu_macs, macs)} of the MACs."
+        return "good", f"{headline}."
     return "good", f"{memory} and takes an estimated {time}, all on the NPU."
 
 

@@ -11,8 +11,7 @@ from compiler.report.summary import Report
 from compiler.report.wording import counted, percent, settings, size
 from compiler.tflite.quantised_io import drop_float_io
 
-_CPU_MACS_PER_CYCLE = 8  # a Cortex-M55's peak for int8. Only the ranking uses it.
-_MOST_CURES = 2
+_LEAST_SHARE = 0.02  # of the work, for any cure but the first
 _MOST_KINDS = 3
 _LONGEST_REASON = 300
 
@@ -29,17 +28,17 @@ def float_interface(facts: Facts) -> Iterator[Advice]:
     ]
     values = sum(tensor.elements for tensor in floats)
     text = (
-        f"The float inputs and outputs take {size(sum(tensor.size_bytes or 0 for tensor in floats))}, and "
-        f"{counted(len(conversions), 'CPU operator')} to convert their {counted(values, 'value')}. "
-        f"{settings(config)} drops both"
+        f"Float inputs and outputs take {size(sum(tensor.size_bytes or 0 for tensor in floats))}, and converting "
+        f"their {counted(values, 'value')} takes {counted(len(conversions), 'CPU operator')}. "
+        f"With {settings(config)} the application passes integers instead"
     )
-    sram, freed = facts.summary["sram_bytes"], _freed_bytes(facts, conversions, {tensor.name for tensor in floats})
-    ending = ", and the application then passes integers."
-    if freed:
-        text += f", which frees about {size(freed)} of SRAM ({percent(freed, sram)}) at this speed"
-        yield Advice("float_interface", "sram", freed / sram, text + ending, config)
-    else:
-        yield Advice("float_interface", "cpu_time", _share_of_work(conversions, facts), text + ending, config)
+    least, most = _freed_bytes(facts, conversions, {tensor.name for tensor in floats})
+    if not most:
+        yield Advice("float_interface", "cpu_time", _share_of_work(conversions, facts), f"{text}.", config)
+        return
+    amount = f"between {size(least)} and {size(most)}" if 0 < least < 0.9 * most else f"up to {size(most)}"
+    gain = (least + most) / 2 / facts.summary["sram_bytes"]
+    yield Advice("float_interface", "sram", gain, f"{text}, which frees {amount} of SRAM.", config)
 
 
 def cpu_operators(facts: Facts) -> Iterator[Advice]:
@@ -52,7 +51,10 @@ def cpu_operators(facts: Facts) -> Iterator[Advice]:
     for layer in facts.performance["layers"]:
         if layer["runs_on"] == "cpu" and _place(layer) not in advised:
             by_cure[reasons[_place(layer)].rpartition(": ")[2]].append(layer)
-    for layers in sorted(by_cure.values(), key=lambda layers: -sum(map(_work, layers)))[:_MOST_CURES]:
+    for rank, layers in enumerate(sorted(by_cure.values(), key=lambda layers: -sum(map(_work, layers)))):
+        share = _share_of_work(layers, facts)
+        if rank and share < _LEAST_SHARE:
+            return
         heaviest = max(layers, key=_work)
         named = f"{wording.operator(heaviest)} ({wording.kind(heaviest['type'])})"
         reason = reasons[_place(heaviest)]
@@ -61,7 +63,7 @@ def cpu_operators(facts: Facts) -> Iterator[Advice]:
             text = f"The CPU runs {named}, with {_amount(layers, facts)}, since {reason}."
         else:
             text = f"The CPU runs {_kinds(layers)}, with {_amount(layers, facts)}. For {named}, {reason}."
-        yield Advice("cpu_operators", "cpu_time", _share_of_work(layers, facts), text)
+        yield Advice("cpu_operators", "cpu_time", share, text)
 
 
 def _place(layer: Report) -> tuple[int, int]:
@@ -83,24 +85,28 @@ def _conversions(facts: Facts) -> list[Report]:
     ]
 
 
-def _freed_bytes(facts: Facts, conversions: list[Report], float_names: set[str]) -> int:
-    """By how much the peak falls without the conversions' steps and the floats' buffers."""
-    if not facts.config.target.is_sram(Region.ARENA):
-        return 0
+def _freed_bytes(facts: Facts, conversions: list[Report], float_names: set[str]) -> tuple[int, int]:
+    """At least, by how much this plan's peak falls without the floats; at most, all that they take at the peak.
+
+    The two can be far apart, since a search has no reason to shrink layers that lie below a float's peak.
+    """
     allocation, dropped = facts.allocation, set(map(_place, conversions))
-    live = list(allocation["live_bytes"])
+    if not facts.config.target.is_sram(Region.ARENA):
+        return 0, 0
+    live, peak = list(allocation["live_bytes"]), allocation["peak"]
     for buffer in allocation["buffers"]:
         if buffer["region"] == "arena" and buffer["name"] in float_names:
-            for step in range(buffer["lifetime"]["first"], min(buffer["lifetime"]["last"] + 1, len(live))):
+            for step in range(buffer["lifetime"]["first"], buffer["lifetime"]["last"] + 1):
                 live[step] -= buffer["size_bytes"]
     places = zip(allocation["step_subgraphs"], allocation["steps"], strict=True)
     left = max((alive for alive, place in zip(live, places, strict=True) if place not in dropped), default=0)
-    return int(allocation["peak"]["live_bytes"] - max(left, 0))
+    most = min(peak["live_bytes"] - live[peak["step"]], peak["live_bytes"])
+    return min(peak["live_bytes"] - left, most), most
 
 
-def _work(layer: Report) -> float:
-    """A floor under its CPU cycles."""
-    return float(layer["source_macs"] / _CPU_MACS_PER_CYCLE + math.prod(layer["output_shape"]))
+def _work(layer: Report) -> int:
+    """For the ranking alone, a cycle for each MAC and each output value."""
+    return int(layer["source_macs"] + math.prod(layer["output_shape"]))
 
 
 def _share_of_work(layers: list[Report], facts: Facts) -> float:

@@ -8,7 +8,7 @@ from compiler.npu.isa import Region
 from compiler.report import wording
 from compiler.report.advice.advice import Advice, Facts
 from compiler.report.summary import Report
-from compiler.report.wording import MEMORY_NAMES, counted, percent, size, time_of
+from compiler.report.wording import MEMORY_NAMES, counted, percent, settings, size, time_of
 from compiler.verify.outcome import quoted
 
 _FILTERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
@@ -34,12 +34,29 @@ def slow_constants(facts: Facts) -> Iterator[Advice]:
     worst = max(performance["layers"], key=lambda layer: layer["cycles_by_bound"].get(port, 0))
     memory, moved = MEMORY_NAMES[performance["traffic"][port]["memory"]], performance["traffic"][port]
     what = "weights" if target.port(Region.ARENA) != target.port(Region.CONSTANTS) else "weights and feature maps"
+    saved, share = time_of(waiting / 2, performance), waiting / 2 / cycles
     text = (
         f"{percent(waiting, cycles)} of the time is spent waiting for {memory}, to move "
         f"{size(moved['read_bytes'] + moved['written_bytes'])} of {what}; most of all in {_named(worst)}. "
-        f"Halving that, or doubling the memory's bandwidth, would save about {time_of(waiting / 2, performance)}."
     )
-    yield Advice("slow_constants", "time", waiting / 2 / cycles, text)
+    if sram := _sram_to_hold_all(facts):
+        config = {"memory_mode": "Sram_Only"}
+        text += (
+            f"They would fit in SRAM: {settings(config)} saves at least {saved} and takes about {size(sram)}, "
+            "if the firmware copies the model there."
+        )
+        yield Advice("constants_in_sram", "time", share, text, config)
+    else:
+        text += f"Halving that, or doubling the memory's bandwidth, would save about {saved}."
+        yield Advice("slow_constants", "time", share, text)
+
+
+def _sram_to_hold_all(facts: Facts) -> int | None:
+    """None unless a limit is known that it fits with room to spare, and SRAM is far the faster."""
+    target, limit, allocation = facts.config.target, facts.config.sram_limit, facts.allocation
+    needed: int = allocation["sram_bytes"] + allocation["constant_bytes"] + allocation["command_bytes"]
+    is_faster = target.stream_bytes_per_cycle(0) >= 4 * target.stream_bytes_per_cycle(1)
+    return needed if limit and needed <= 0.9 * limit and target.is_sram(Region.ARENA) and is_faster else None
 
 
 def odd_channels(facts: Facts) -> Iterator[Advice]:

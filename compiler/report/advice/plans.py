@@ -49,7 +49,7 @@ def smaller_plan(facts: Facts) -> Iterator[Advice]:
     ]
     if points and cost(point := min(points, key=cost)) < cost(facts.summary):
         saved, lost = sram - point["sram_bytes"], point["cycles"] - cycles
-        text = f"{size(saved)} of the SRAM ({percent(saved, sram)}) buys only {percent(lost, point['cycles'])} of the"
+        text = f"{percent(saved, sram)} of the SRAM ({size(saved)}) saves only {percent(lost, point['cycles'])} of the"
         yield Advice("smaller_plan", "sram", saved / sram, f"{text} time: {_offer(point, facts)}", point["config"])
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from compiler.report.page.markup import Content, Html, tag
-from compiler.report.page.parts import legend, name, number, section, table
+from compiler.report.page.parts import legend, name, number, section
 from compiler.report.page.times import Bounds, bounds_of, utilisation
 from compiler.report.summary import Report
 from compiler.report.wording import counted, shape, time_of
@@ -18,9 +18,9 @@ _MEANINGS = {
     "fused": "NPU, inside another operation",
     "cpu": "CPU",
     "folded": "worked out at compile time",
-    "dead": "unused",
+    "dead": "not needed in the compiled model",
 }
-_INSTEAD_OF_TIME = {"npu": "0", "fused": "fused", "folded": "folded", "dead": "unused"}
+_INSTEAD_OF_TIME = {"npu": "0", "fused": "fused", "folded": "folded", "dead": "dropped"}
 Reasons = dict[tuple[int, int], str]
 
 
@@ -52,17 +52,21 @@ def _fallbacks(operators: list[Report]) -> Content:
         more = f" and {len(numbers) - _MOST_NUMBERS:,} more" if len(numbers) > _MOST_NUMBERS else ""
         return ", ".join(numbers[:_MOST_NUMBERS]) + more
 
-    rows = [((tag("b", kind), tag("small", listed(numbers))), reason) for (kind, reason), numbers in alike.items()]
-    return (
-        tag("div", table(("On the CPU", "Reason"), rows, "fallbacks"), class_="scrolls", tabindex=0) if rows else None
-    )
+    items = [
+        tag("li", tag("span", tag("b", kind), " ", tag("small", listed(numbers))), tag("span", reason))
+        for (kind, reason), numbers in alike.items()
+    ]
+    if not items:
+        return None
+    return tag("h4", "Why operators stay on the CPU"), tag("ul", items, class_="fallbacks scrolls", tabindex=0)
 
 
 def _drawing(layers: list[Report], reasons: Reasons, bounds: Bounds, performance: Report) -> Html:
     def row(layer: Report) -> Html:
-        fate = layer["runs_on"]
+        fate, note = layer["runs_on"], layer["name"]
         if fate == "cpu":
-            figures = [tag("span", "CPU: ", reasons[layer["subgraph"], layer["index"]], class_="reason")]
+            note = reasons[layer["subgraph"], layer["index"]]
+            figures = [tag("span", "CPU", tag("span", ": time unknown", class_="roomy"), class_="untimed")]
         elif layer["cycles"]:
             colour, bound = bounds[layer["bound"]]
             time = time_of(layer["cycles"], performance)
@@ -70,7 +74,7 @@ def _drawing(layers: list[Report], reasons: Reasons, bounds: Bounds, performance
         else:
             figures = [tag("span", _INSTEAD_OF_TIME[fate])]
         identity = tag("span", number(layer)), tag("b", layer["type"]), name(layer["name"])
-        return tag("li", identity, tag("span", shape(layer["output_shape"])), figures, class_=fate, title=layer["name"])
+        return tag("li", identity, tag("span", shape(layer["output_shape"])), figures, class_=fate, title=note)
 
     lanes = _lanes(layers)
     spine = _LANE * max(lanes.values(), default=0) + 2 * _BEND

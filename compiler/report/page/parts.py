@@ -6,14 +6,14 @@ Charts have no viewBox. Their coordinates are percentages, so they stretch to an
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from compiler.report.page.markup import Content, Html, tag
+from compiler.report.page.markup import Content, Html, prose, tag
 from compiler.report.summary import Report
 
 Ticks = Iterable[tuple[float, str]]  # each with its place, from 0 to 1
 
 
-def section(name: str, title: str, lead: Content, *content: Content) -> Html:
-    return tag("section", tag("h2", title), tag("p", lead, class_="lead") if lead else None, content, id=name)
+def section(name: str, title: str, lead: str | None, *content: Content) -> Html:
+    return tag("section", tag("h2", title), tag("p", prose(lead), class_="lead") if lead else None, content, id=name)
 
 
 def table(headings: Sequence[str], rows: Iterable[Iterable[Content]], style: str) -> Html:

@@ -95,7 +95,7 @@ def _slowest(layers: list[Report], bounds: Bounds, performance: Report) -> Html:
         return (
             (tag("b", f"{number(layer)} {layer['type']}"), name(layer["name"])),
             shape(layer["output_shape"]),
-            (swatch(colour), bound),
+            (swatch(colour), tag("span", bound)),
             utilisation(layer),
             time_of(layer["cycles"], performance),
             (meter(layer["cycles"] / slowest[0]["cycles"], colour), percent(layer["cycles"], performance["cycles"])),
