@@ -6,11 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
+from argparse import Namespace
 
 import httpx2
 import pytest
 
 from app.cli import main
+from app.commands.listening import must_require_keys, resolve
 from tests.worker.services import (
     EXAMPLE_CONFIG,
     EXAMPLE_MODEL,
@@ -113,8 +115,24 @@ def refusal(tmp_path, capsys, monkeypatch):
 
 
 def test_a_port_in_use_is_a_clear_error(refusal):
+    require_redis()
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use. Choose another with --port" in refusal("serve", "--port", str(taken.getsockname()[1]))
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::"])
+def test_without_keys_it_listens_on_loopback_alone(refusal, host):
+    require_redis()
+    assert "microkiln keys create" in refusal("serve", "--host", host, "--port", "0")
+
+
+@pytest.mark.parametrize(
+    ("flag", "has_keys", "requires_keys"),
+    [(None, True, True), ("require_keys", False, True), ("allow_anonymous", False, False), ("allow_anonymous", True, True)],
+)
+def test_the_terms_on_which_it_listens_elsewhere(flag, has_keys, requires_keys):
+    options = Namespace(require_keys=flag == "require_keys", allow_anonymous=flag == "allow_anonymous")
+    assert must_require_keys(options, resolve("0.0.0.0"), has_keys=has_keys) == requires_keys
 
 
 def test_wrong_settings_are_named(refusal, monkeypatch, tmp_path):
@@ -131,4 +149,4 @@ def test_the_server_loads_neither_the_compiler_nor_native_litert():
     code = "import sys, app.commands.serve; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert "compiler.pipeline" not in modules
-    assert [name for name in modules if name.startswith("ai_edge_litert.")] == ["ai_edge_litert.schema_py_generated"]
+    assert not {name for name in modules if name.startswith("ai_edge_litert.")} - {"ai_edge_litert.schema_py_generated"}
