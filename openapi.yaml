@@ -29,6 +29,16 @@ paths:
           default: 300
           title: Wait
         description: How many seconds to wait for the job to finish.
+      - name: Idempotency-Key
+        in: header
+        required: false
+        schema:
+          type: string
+          maxLength: 255
+          description: Any text that is new for each job. A request that is sent again with it gets the same job.
+          default: ''
+          title: Idempotency-Key
+        description: Any text that is new for each job. A request that is sent again with it gets the same job.
       responses:
         '200':
           description: 'By `Accept`: the model (the default), the job, or a zip of all artifacts.'
@@ -53,6 +63,10 @@ paths:
               description: The job's id.
               schema:
                 type: string
+            Idempotent-Replayed:
+              description: '`true` if an earlier request with this `Idempotency-Key` made the job.'
+              schema:
+                type: string
         4XX:
           description: An error.
           content:
@@ -77,57 +91,75 @@ paths:
                 type: string
       requestBody:
         required: true
-        description: Fields win over the config. An empty field counts as not given.
+        description: Give `model` or `model_id`. Fields win over the config. An empty field counts as not given.
         content:
           multipart/form-data:
             schema:
               type: object
-              required:
-              - model
               properties:
                 model:
                   type: string
                   format: binary
                   description: a quantised .tflite file
+                model_id:
+                  type: string
+                  examples:
+                  - ''
+                  description: 'in place of model: the id that POST /v1/models gave'
                 config:
                   type: string
                   format: binary
                   description: JSON or a Vela .ini, as a file or as text
+                samples:
+                  type: string
+                  format: binary
+                  description: a .npz file of your own inputs, to verify with
+                label:
+                  type: array
+                  items:
+                    type: string
+                    examples:
+                    - ''
+                  maxItems: 32
+                  description: KEY=VALUE, to find the job by
+                cache:
+                  type: boolean
+                  description: false compiles afresh, whatever equal jobs there are (default true)
                 board:
                   type: string
-                  description: a preset for accelerator, system, memory_mode and sram_limit
                   examples:
                   - ''
+                  description: a preset for accelerator, system, memory_mode and sram_limit
                 accelerator:
                   type: string
-                  description: one of ethos-u55-32, ethos-u55-64, ethos-u55-128, ethos-u55-256, ethos-u65-256 (default ethos-u55-128)
                   examples:
                   - ''
+                  description: one of ethos-u55-32, ethos-u55-64, ethos-u55-128, ethos-u55-256, ethos-u65-256 (default ethos-u55-128)
                 system:
                   type: string
-                  description: 'clock and memories: a preset, a section of the .ini config, or a JSON object'
                   examples:
                   - ''
+                  description: 'clock and memories: a preset, a section of the .ini config, or a JSON object'
                 memory_mode:
                   type: string
-                  description: 'what lies in which memory: a preset, a section of the .ini config, or a JSON object'
                   examples:
                   - ''
+                  description: 'what lies in which memory: a preset, a section of the .ini config, or a JSON object'
                 optimise:
                   type: string
-                  description: performance (default) or size
                   examples:
                   - ''
+                  description: performance (default) or size
                 sram_limit:
                   type: string
-                  description: a hard limit on SRAM, in bytes or as in 256KiB; none lifts a board's
                   examples:
                   - ''
+                  description: a hard limit on SRAM, in bytes or as in 256KiB; none lifts a board's
                 cpu_operators:
                   type: string
-                  description: 'operators to keep on the CPU: types and indices, separated by commas, or all'
                   examples:
                   - ''
+                  description: 'operators to keep on the CPU: types and indices, separated by commas, or all'
                 preserve_inputs:
                   type: boolean
                   description: never reuse an input's memory (default false)
@@ -139,10 +171,10 @@ paths:
                   description: check the result in the simulator against the reference kernels (default true)
                 require:
                   type: string
-                  description: a JSON object of max_flash, max_inference_ms, max_cpu_operators and cpu_kernels; unmet, the
-                    job fails
                   examples:
                   - ''
+                  description: a JSON object of max_flash, max_inference_ms, max_cpu_operators and cpu_kernels; unmet, the
+                    job fails
               additionalProperties: false
   /v1/jobs:
     post:
@@ -151,78 +183,24 @@ paths:
       summary: Submit Job
       description: Submits a job and answers at once.
       operationId: submit_job
-      requestBody:
-        description: Fields win over the config. An empty field counts as not given.
-        content:
-          multipart/form-data:
-            schema:
-              properties:
-                model:
-                  type: string
-                  format: binary
-                  description: a quantised .tflite file
-                config:
-                  type: string
-                  format: binary
-                  description: JSON or a Vela .ini, as a file or as text
-                board:
-                  type: string
-                  description: a preset for accelerator, system, memory_mode and sram_limit
-                  examples:
-                  - ''
-                accelerator:
-                  type: string
-                  description: one of ethos-u55-32, ethos-u55-64, ethos-u55-128, ethos-u55-256, ethos-u65-256 (default ethos-u55-128)
-                  examples:
-                  - ''
-                system:
-                  type: string
-                  description: 'clock and memories: a preset, a section of the .ini config, or a JSON object'
-                  examples:
-                  - ''
-                memory_mode:
-                  type: string
-                  description: 'what lies in which memory: a preset, a section of the .ini config, or a JSON object'
-                  examples:
-                  - ''
-                optimise:
-                  type: string
-                  description: performance (default) or size
-                  examples:
-                  - ''
-                sram_limit:
-                  type: string
-                  description: a hard limit on SRAM, in bytes or as in 256KiB; none lifts a board's
-                  examples:
-                  - ''
-                cpu_operators:
-                  type: string
-                  description: 'operators to keep on the CPU: types and indices, separated by commas, or all'
-                  examples:
-                  - ''
-                preserve_inputs:
-                  type: boolean
-                  description: never reuse an input's memory (default false)
-                quantised_io:
-                  type: boolean
-                  description: drop the conversions from and to float at the model's edges (default false)
-                verify:
-                  type: boolean
-                  description: check the result in the simulator against the reference kernels (default true)
-                require:
-                  type: string
-                  description: a JSON object of max_flash, max_inference_ms, max_cpu_operators and cpu_kernels; unmet, the
-                    job fails
-                  examples:
-                  - ''
-              additionalProperties: false
-              type: object
-              required:
-              - model
-        required: true
+      parameters:
+      - name: Idempotency-Key
+        in: header
+        required: false
+        schema:
+          type: string
+          maxLength: 255
+          description: Any text that is new for each job. A request that is sent again with it gets the same job.
+          default: ''
+          title: Idempotency-Key
+        description: Any text that is new for each job. A request that is sent again with it gets the same job.
       responses:
         '202':
-          description: The job, stored and queued.
+          description: The job, stored. From the cache, it has finished.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Job'
           headers:
             Location:
               description: The job's URL.
@@ -232,32 +210,208 @@ paths:
               description: The job's id.
               schema:
                 type: string
+            Idempotent-Replayed:
+              description: '`true` if an earlier request with this `Idempotency-Key` made the job.'
+              schema:
+                type: string
+        4XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+        5XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+      requestBody:
+        required: true
+        description: Give `model` or `model_id`. Fields win over the config. An empty field counts as not given.
+        content:
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  format: binary
+                  description: a quantised .tflite file
+                model_id:
+                  type: string
+                  examples:
+                  - ''
+                  description: 'in place of model: the id that POST /v1/models gave'
+                config:
+                  type: string
+                  format: binary
+                  description: JSON or a Vela .ini, as a file or as text
+                samples:
+                  type: string
+                  format: binary
+                  description: a .npz file of your own inputs, to verify with
+                label:
+                  type: array
+                  items:
+                    type: string
+                    examples:
+                    - ''
+                  maxItems: 32
+                  description: KEY=VALUE, to find the job by
+                cache:
+                  type: boolean
+                  description: false compiles afresh, whatever equal jobs there are (default true)
+                board:
+                  type: string
+                  examples:
+                  - ''
+                  description: a preset for accelerator, system, memory_mode and sram_limit
+                accelerator:
+                  type: string
+                  examples:
+                  - ''
+                  description: one of ethos-u55-32, ethos-u55-64, ethos-u55-128, ethos-u55-256, ethos-u65-256 (default ethos-u55-128)
+                system:
+                  type: string
+                  examples:
+                  - ''
+                  description: 'clock and memories: a preset, a section of the .ini config, or a JSON object'
+                memory_mode:
+                  type: string
+                  examples:
+                  - ''
+                  description: 'what lies in which memory: a preset, a section of the .ini config, or a JSON object'
+                optimise:
+                  type: string
+                  examples:
+                  - ''
+                  description: performance (default) or size
+                sram_limit:
+                  type: string
+                  examples:
+                  - ''
+                  description: a hard limit on SRAM, in bytes or as in 256KiB; none lifts a board's
+                cpu_operators:
+                  type: string
+                  examples:
+                  - ''
+                  description: 'operators to keep on the CPU: types and indices, separated by commas, or all'
+                preserve_inputs:
+                  type: boolean
+                  description: never reuse an input's memory (default false)
+                quantised_io:
+                  type: boolean
+                  description: drop the conversions from and to float at the model's edges (default false)
+                verify:
+                  type: boolean
+                  description: check the result in the simulator against the reference kernels (default true)
+                require:
+                  type: string
+                  examples:
+                  - ''
+                  description: a JSON object of max_flash, max_inference_ms, max_cpu_operators and cpu_kernels; unmet, the
+                    job fails
+              additionalProperties: false
+    get:
+      tags:
+      - jobs
+      summary: List Jobs
+      operationId: list_jobs
+      parameters:
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          maximum: 500
+          minimum: 1
+          description: The most entries on the page.
+          default: 50
+          title: Limit
+        description: The most entries on the page.
+      - name: cursor
+        in: query
+        required: false
+        schema:
+          type: string
+          pattern: ^$|^[0-9]{17}[0-9a-f]{1,32}$
+          description: The `next_cursor` of the page before.
+          default: ''
+          title: Cursor
+        description: The `next_cursor` of the page before.
+      - name: status
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum:
+            - queued
+            - running
+            - succeeded
+            - failed
+            - cancelled
+            type: string
+          - type: 'null'
+          title: Status
+      - name: label
+        in: query
+        required: false
+        schema:
+          type: array
+          items:
+            type: string
+          description: '`KEY=VALUE`. It may be repeated.'
+          default: []
+          title: Label
+        description: '`KEY=VALUE`. It may be repeated.'
+      - name: model_sha256
+        in: query
+        required: false
+        schema:
+          type: string
+          pattern: ^$|^[0-9a-fA-F]{64}$
+          default: ''
+          title: Model Sha256
+      responses:
+        '200':
+          description: The jobs that pass every filter, newest first.
           content:
             application/json:
               schema:
-                $ref: '#/components/schemas/Job'
+                $ref: '#/components/schemas/JobList'
         4XX:
           description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
           headers:
             X-Error:
               description: The problem's `detail`, on one line.
               schema:
                 type: string
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
         5XX:
           description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
           headers:
             X-Error:
               description: The problem's `detail`, on one line.
               schema:
                 type: string
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
   /v1/jobs/{id}:
     get:
       tags:
@@ -285,6 +439,88 @@ paths:
       responses:
         '200':
           description: The job, finished or not.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Job'
+        4XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+        5XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+    delete:
+      tags:
+      - jobs
+      summary: Delete Job
+      description: Stops the job if need be, and removes it, with the files that no other job shares.
+      operationId: delete_job
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          type: string
+          title: Id
+      responses:
+        '204':
+          description: The job is gone.
+        4XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+        5XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+  /v1/jobs/{id}/cancel:
+    post:
+      tags:
+      - jobs
+      summary: Cancel Job
+      description: Stops a job that is queued or running. Equal jobs that share its run go on. One that has finished is a
+        409.
+      operationId: cancel_job
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          type: string
+          title: Id
+      responses:
+        '200':
+          description: The job, cancelled.
           content:
             application/json:
               schema:
@@ -340,6 +576,252 @@ paths:
             text/html; charset=utf-8: {}
             text/csv; charset=utf-8: {}
             application/zip: {}
+        4XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+        5XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+  /v1/jobs/{id}/events:
+    get:
+      tags:
+      - jobs
+      summary: Stream Events
+      description: 'Each `stage` event holds `status` and `stage`. The last event is `done`, and holds the job.
+
+
+        A stream that ends without `done` was cut off: connect again, with `Last-Event-ID`.'
+      operationId: stream_events
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          type: string
+          title: Id
+      - name: Last-Event-ID
+        in: header
+        required: false
+        schema:
+          type: integer
+          minimum: 0
+          description: Leaves out the events up to this one.
+          default: 0
+          title: Last-Event-Id
+        description: Leaves out the events up to this one.
+      responses:
+        '200':
+          description: The events, from the first.
+          content:
+            text/event-stream: {}
+        4XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+        5XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+        '204':
+          description: '`Last-Event-ID` names the last event. This keeps a browser from connecting again.'
+  /v1/models:
+    post:
+      tags:
+      - models
+      summary: Upload Model
+      description: Stores a model, which is kept until it has gone unused for as long as the server keeps jobs.
+      operationId: upload_model
+      responses:
+        '201':
+          description: The model, stored.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Model'
+          headers:
+            Location:
+              description: The model's URL.
+              schema:
+                type: string
+        4XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+        5XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+      requestBody:
+        required: true
+        content:
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  format: binary
+                  description: a quantised .tflite file
+              additionalProperties: false
+              required:
+              - model
+    get:
+      tags:
+      - models
+      summary: List Models
+      operationId: list_models
+      parameters:
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          maximum: 500
+          minimum: 1
+          description: The most entries on the page.
+          default: 50
+          title: Limit
+        description: The most entries on the page.
+      - name: cursor
+        in: query
+        required: false
+        schema:
+          type: string
+          pattern: ^$|^[0-9]{17}[0-9a-f]{1,32}$
+          description: The `next_cursor` of the page before.
+          default: ''
+          title: Cursor
+        description: The `next_cursor` of the page before.
+      responses:
+        '200':
+          description: The models, newest first.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ModelList'
+        4XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+        5XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+  /v1/models/{id}:
+    get:
+      tags:
+      - models
+      summary: Get Model
+      operationId: get_model
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          type: string
+          title: Id
+      responses:
+        '200':
+          description: What is known of the model. Its bytes are never handed out.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Model'
+        4XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+        5XX:
+          description: An error.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+          headers:
+            X-Error:
+              description: The problem's `detail`, on one line.
+              schema:
+                type: string
+    delete:
+      tags:
+      - models
+      summary: Delete Model
+      operationId: delete_model
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          type: string
+          title: Id
+      responses:
+        '204':
+          description: The model is gone. Its jobs are untouched.
         4XX:
           description: An error.
           content:
@@ -745,13 +1227,28 @@ components:
         model_sha256:
           type: string
           title: Model Sha256
+        model_name:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model Name
+          description: The name of the file that was uploaded.
+        labels:
+          additionalProperties:
+            type: string
+          type: object
+          title: Labels
+        cached:
+          type: boolean
+          title: Cached
+          description: It has its result from an equal job, which had finished or was under way.
         summary:
           anyOf:
           - additionalProperties: true
             type: object
           - type: 'null'
           title: Summary
-          description: The main figures, once it has succeeded. Cycles are estimates.
+          description: The main figures, once there are reports. Cycles are estimates.
         warnings:
           items:
             type: string
@@ -766,7 +1263,7 @@ components:
             $ref: '#/components/schemas/Artifact'
           type: object
           title: Artifacts
-          description: By file name. Empty unless the job has succeeded.
+          description: 'By file name: all on success, and the reports if `require` is missed.'
       type: object
       required:
       - id
@@ -778,11 +1275,32 @@ components:
       - config
       - compiler_version
       - model_sha256
+      - model_name
+      - labels
+      - cached
       - summary
       - warnings
       - error
       - artifacts
       title: Job
+    JobList:
+      properties:
+        jobs:
+          items:
+            $ref: '#/components/schemas/Job'
+          type: array
+          title: Jobs
+        next_cursor:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Next Cursor
+          description: The `cursor` of the next page. Only `null` means the end.
+      type: object
+      required:
+      - jobs
+      - next_cursor
+      title: JobList
     Links:
       properties:
         expires_at:
@@ -806,6 +1324,54 @@ components:
       - artifacts
       title: Links
       description: URLs that need no key, relative to the server.
+    Model:
+      properties:
+        id:
+          type: string
+          title: Id
+          description: For a job's `model_id`.
+        name:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Name
+          description: The name of the file that was uploaded.
+        sha256:
+          type: string
+          title: Sha256
+        bytes:
+          type: integer
+          title: Bytes
+        created_at:
+          type: string
+          format: date-time
+          title: Created At
+      type: object
+      required:
+      - id
+      - name
+      - sha256
+      - bytes
+      - created_at
+      title: Model
+    ModelList:
+      properties:
+        models:
+          items:
+            $ref: '#/components/schemas/Model'
+          type: array
+          title: Models
+        next_cursor:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Next Cursor
+          description: The `cursor` of the next page. Only `null` means the end.
+      type: object
+      required:
+      - models
+      - next_cursor
+      title: ModelList
     Operator:
       properties:
         name:

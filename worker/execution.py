@@ -1,79 +1,129 @@
-"""One job, in the process that a worker forked for it: RQ's "work horse"."""
+"""One try of a run, as its worker sees it through: fetch the inputs, watch the horse, store what it made.
 
-import json
-import os
-import resource
-import signal
-from contextlib import suppress
-from pathlib import Path
+A Redis or a store that is away is waited for, so an outage costs neither the work nor a try.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import TypeVar
 
 from redis import RedisError
 
-from compiler.errors import InputError, MicrokilnError
-from compiler.pipeline import compile_model
-from compiler.target.settings import read_config
-from worker import settings
-from worker.jobs import Jobs, open_jobs
-from worker.logs import log
-from worker.problems import Problem, problem, problem_from
-from worker.records import JobRecord
-from worker.settings import Limits, read_limits
+from worker.blobs import DataMissingError
+from worker.horse import Horse, Task
+from worker.jobs import Jobs
+from worker.logs import log, log_context
+from worker.problems import problem, problem_from
+from worker.records import RunRecord
+from worker.runs import Outcome, advanced
+from worker.settings import Limits
+
+T = TypeVar("T")
+
+_LOOK_SECONDS = 0.1  # how soon progress shows, and a cancelled job stops
+_RETRY_SECONDS = 0.5
 
 
-def jobs_from_environment() -> Jobs:
-    return open_jobs(os.environ[settings.REDIS_URL], Path(os.environ[settings.DATA_DIR]))
+class _MustStopError(Exception):
+    """The worker is stopping, and has no more time."""
 
 
-def run_job(job_id: str, ticket: str) -> None:
-    jobs, limits = jobs_from_environment(), read_limits()
-    if (record := jobs.start(job_id, ticket)) is None:
-        return
-    try:
-        _compile(jobs, record, limits)
-    except RedisError:
-        raise  # no verdict on the job, which is found and retried when Redis is back
-    except Exception as error:
-        jobs.fail(job_id, ticket, _describe(error, job_id, limits))
+class _UnwantedError(Exception):
+    """The run was cancelled, or given to another worker."""
 
 
-def _compile(jobs: Jobs, record: JobRecord, limits: Limits) -> None:
-    def on_stage(stage: str) -> None:
-        with suppress(RedisError):  # progress is not worth failing for
-            jobs.set_stage(record, stage)
-
-    # Left to its default, the alarm ends the process even inside native code. The worker sees which signal it was.
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(limits.job_seconds)
-    before = resource.getrlimit(resource.RLIMIT_DATA)
-    with suppress(ValueError):  # the system's own limit is lower
-        resource.setrlimit(resource.RLIMIT_DATA, (limits.job_memory_bytes, before[1]))
-    try:
-        result = compile_model(jobs.model(record), read_config(json.dumps(record.config).encode()).config, on_stage)
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, before)  # recording the outcome needs memory too
-        signal.alarm(0)
-    jobs.succeed(record, result.artifacts, result.summary, result.warnings)
+class _StoreAwayError(Exception):
+    """The store has failed for as long as a job may take."""
 
 
-def _describe(error: Exception, job_id: str, limits: Limits) -> Problem:
-    if isinstance(error, MemoryError):
-        return _over_limit("memory_limit_exceeded", f"{limits.job_memory_bytes:,} bytes", settings.JOB_MEMORY)
-    if not isinstance(error, InputError):
-        log.error("Job %s met a fault", job_id, exc_info=error)
-    if isinstance(error, MicrokilnError):
-        return problem_from(error)
-    if isinstance(error, OSError):
-        return problem(
-            503, "storage_unavailable", f"The worker cannot use its disk: {error.strerror}. Try again later."
-        )
-    detail = f"{type(error).__name__}: {error}. This is a fault in microkiln: please report it with the model."
-    return problem(500, "internal_error", detail)
+def run_job(jobs: Jobs, limits: Limits, ticket: str, worker: str, must_stop: Callable[[], bool]) -> None:
+    with suppress(_MustStopError):  # with Redis away too, the run is left to `recovery`
+        if run := _until_redis_answers(lambda: jobs.runs.start(ticket, worker), must_stop):
+            with log_context(job_id=run.id):
+                _Try(jobs, limits, run, must_stop).see_through()
 
 
-def out_of_time(limits: Limits) -> Problem:
-    return _over_limit("time_limit_exceeded", f"{limits.job_seconds} s", settings.JOB_SECONDS)
+class _Try:
+    def __init__(self, jobs: Jobs, limits: Limits, run: RunRecord, must_stop: Callable[[], bool]) -> None:
+        self._runs = jobs.runs
+        self._blobs = jobs.blobs
+        self._limits = limits
+        self._run = run
+        self._must_stop = must_stop
+
+    def see_through(self) -> None:
+        try:
+            with closing(Horse(self._with_store(self._fetch))) as horse:
+                self._watch(horse)
+                self._conclude(horse)
+        except _UnwantedError:
+            log.info("Job %s is no longer this worker's to run, and is stopped", self._run.id)
+        except _MustStopError:
+            self._with_redis(lambda: self._runs.requeue(self._run, "its worker is stopping"))
+        except DataMissingError as error:
+            self._fail(Outcome(problem_from(error)))
+        except _StoreAwayError as error:
+            detail = f"The worker could not use the store for {self._limits.job_seconds} s: {error}. Submit it again."
+            self._fail(Outcome(problem(503, "storage_unavailable", detail)))
+
+    def _fetch(self) -> Task:
+        run = self._run
+        samples = self._blobs.read(run.samples_key, "samples file") if run.samples_key else None
+        return Task(self._blobs.read(run.model_key, "model"), run.config, samples, self._limits)
+
+    def _watch(self, horse: Horse) -> None:
+        reported = self._run
+        while True:
+            self._run = advanced(self._run, horse.listen(_LOOK_SECONDS))
+            if horse.has_ended:
+                return
+            self._require_go_ahead()
+            if reported is not self._run:
+                with suppress(RedisError):  # the next report, or the outcome, makes up for it
+                    self._runs.report(self._run)
+                    reported = self._run
+
+    def _conclude(self, horse: Horse) -> None:
+        if outcome := horse.outcome:
+            artifacts = self._with_store(lambda: self._blobs.put_artifacts(horse.files))
+            self._with_redis(lambda: self._runs.finish(self._run, outcome, artifacts))
+        else:
+            cause = str(horse.cause_of_death)
+            self._with_redis(lambda: self._runs.retry_or_fail(self._run, cause, self._limits.job_tries))
+
+    def _fail(self, outcome: Outcome) -> None:
+        self._with_redis(lambda: self._runs.finish(self._run, outcome, {}))
+
+    def _require_go_ahead(self) -> None:
+        if self._must_stop():
+            raise _MustStopError
+        with suppress(RedisError):
+            if not self._runs.holds(self._run):
+                raise _UnwantedError
+
+    def _with_redis(self, action: Callable[[], None]) -> None:
+        _until_redis_answers(action, self._must_stop)
+
+    def _with_store(self, action: Callable[[], T]) -> T:
+        deadline = None
+        while True:
+            try:
+                return action()
+            except OSError as error:
+                if deadline is None:
+                    log.warning("Job %s waits for the store: %s", self._run.id, error.strerror)
+                    deadline = time.monotonic() + self._limits.job_seconds
+                elif time.monotonic() > deadline:
+                    raise _StoreAwayError(error.strerror) from error
+            time.sleep(_RETRY_SECONDS)
+            self._require_go_ahead()
 
 
-def _over_limit(code: str, limit: str, variable: str) -> Problem:
-    cure = f"Use `microkiln compile`, which has no limit, or raise {variable} on the server."
-    return problem(422, code, f"The job needs more than the {limit} that this server allows. {cure}")
+def _until_redis_answers(action: Callable[[], T], must_stop: Callable[[], bool]) -> T:
+    while True:
+        with suppress(RedisError):  # the worker's heartbeat logs the outage
+            return action()
+        if must_stop():
+            raise _MustStopError
+        time.sleep(_RETRY_SECONDS)

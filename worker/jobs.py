@@ -1,172 +1,166 @@
-"""Jobs: records in Redis, bytes in the store, and an RQ entry for each job that has yet to finish.
+"""Jobs as their owners see them: found, listed, cancelled and deleted. `intake` makes them."""
 
-The record is the truth, and RQ only delivers. A change to a record is one transaction, with the queue entry that it
-implies, and takes effect only for the holder of the record's ticket. So a run that was given up for dead, or delivered
-twice, changes nothing.
-"""
-
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from hashlib import sha256
 from pathlib import Path
-from typing import Any
-from uuid import uuid4
 
 from redis import Redis, RedisError
 from redis.client import Pipeline
-from rq import Queue, Worker
-from rq.job import JobStatus
+from rq import Worker
 
-from compiler.errors import InputError, MicrokilnError
-from compiler.target.settings import ResolvedConfig, config_to_json
-from compiler.version import VERSION
-from worker import records
-from worker.logs import log
-from worker.problems import Problem, problem
-from worker.records import JobRecord, StoredArtifact, now
+from compiler.errors import InputError
+from compiler.target.values import quote
+from worker import database, metrics
+from worker.blobs import Blobs, DataMissingError
+from worker.database import load, load_watched, transact, watch
+from worker.listing import JobFilter, Page, job_indexes, position, read_page
+from worker.logs import log, log_context
+from worker.models import Models
+from worker.problems import RefusalError
+from worker.records import JobRecord, RunRecord, decode, encode, epoch_seconds, now
+from worker.runs import Runs
 from worker.store import Store, open_store
-
-# These names are in Redis, and so outlive a release.
-_QUEUE = "microkiln"
-_TASK = "worker.execution.run_job"
-_UNFINISHED = "microkiln:unfinished"
-_RECORD = "microkiln:job:{}"
-
-_RETRIES = 1
 
 
 class Jobs:
     def __init__(self, redis: Redis, store: Store) -> None:
         self.redis = redis
         self.store = store
-        self.queue = Queue(_QUEUE, connection=redis, serializer="json")
-
-    def submit(self, owner: str, model: bytes, resolved: ResolvedConfig) -> JobRecord:
-        digest = sha256(model).hexdigest()
-        self.store.put(f"uploads/{digest}", model)
-        config = config_to_json(resolved.config)
-        record = JobRecord(
-            uuid4().hex, uuid4().hex, now(), config, VERSION, digest, owner, warnings=list(resolved.warnings)
-        )
-        with self.redis.pipeline() as transaction:
-            self._write(transaction, record)
-            transaction.execute()
-        return record
+        self.blobs = Blobs(redis, store)
+        self.runs = Runs(redis, self.blobs)
+        self.models = Models(redis, self.blobs)
 
     def queue_depth(self) -> int:
-        return self.queue.count
+        return self.runs.queue.count
 
     def live_workers(self) -> int:
-        return len(Worker.all(queue=self.queue, serializer="json"))
+        keys = Worker.all_keys(queue=self.runs.queue)
+        return self.redis.exists(*keys) if keys else 0  # a killed worker's key expires
 
     def get(self, owner: str, job_id: str) -> JobRecord | None:
-        record = self._load(job_id)
-        return record if record and record.owner == owner else None
+        job = self._load(job_id)
+        return job if job and job.owner == owner else None
+
+    def find(self, owner: str, job_id: str) -> JobRecord:
+        if (job := self.get(owner, job_id)) is None:
+            raise _not_found(job_id)
+        return job
+
+    def page(self, owner: str, wanted: JobFilter, limit: int, cursor: str | None) -> Page[JobRecord]:
+        def load_wanted(job_ids: Sequence[str]) -> list[JobRecord]:
+            return [job for job in self._load_many(job_ids) if wanted.admits(job)]
+
+        smallest = min(job_indexes(owner, wanted.labels, wanted.model_sha256), key=self.redis.zcard)
+        return read_page(self.redis, smallest, load_wanted, limit, cursor)
+
+    def artifact(self, job: JobRecord, name: str) -> bytes:
+        try:
+            return self.blobs.read(job.artifacts[name].key, name)
+        except DataMissingError:
+            self.find(job.owner, job.id)  # it may just have been deleted
+            if job.run:
+                self.runs.uncache(job.run)  # so that submitting it again is a cure
+            raise
+
+    def add(self, transaction: Pipeline, job: JobRecord) -> None:
+        transaction.set(database.JOB.format(job.id), encode(job))
+        transaction.sadd(database.RUN_JOBS.format(job.run), job.id)
+        transaction.zadd(database.JOB_AGES, {job.id: epoch_seconds(job.created_at)})
+        for index in job_indexes(job.owner, job.labels, job.model_sha256):
+            transaction.zadd(index, {position(job): 0})
+        if job.idempotency_digest:
+            transaction.set(database.IDEMPOTENCY.format(job.idempotency_digest), job.id)
+
+    def cancel(self, owner: str, job_id: str) -> JobRecord:
+        """Gives the job as it is afterwards, which is not cancelled if it had finished."""
+
+        def attempt(transaction: Pipeline) -> JobRecord:
+            job, leave_run = self._watch(transaction, job_id)
+            if job is None or job.owner != owner:
+                raise _not_found(job_id)
+            if not job.is_finished:
+                job = replace(job, status="cancelled", finished_at=now(), run=None)
+                transaction.multi()
+                leave_run()
+                transaction.set(database.JOB.format(job_id), encode(job))
+            return job
+
+        job = transact(self.redis, attempt)
+        if job.status == "cancelled":
+            with log_context(job_id=job_id):
+                log.info("Job %s is cancelled", job_id)
+        return job
+
+    def delete(self, owner: str, job_id: str) -> None:
+        """Cancels it too, if it has not finished."""
+        self._remove(self.find(owner, job_id).id)
+
+    def expire(self, job_id: str, finished_before: float) -> None:
+        job = self._load(job_id)
+        ended = job and (epoch_seconds(job.finished_at) if job.finished_at else time.time())
+        if ended and ended > finished_before:
+            self.redis.zadd(database.JOB_AGES, {job_id: ended}, xx=True)
+        else:
+            self._remove(job_id)
+
+    def _remove(self, job_id: str) -> None:
+        def attempt(transaction: Pipeline) -> None:
+            job, leave_run = self._watch(transaction, job_id)
+            transaction.multi()
+            transaction.zrem(database.JOB_AGES, job_id)
+            if job is None:
+                return
+            leave_run()
+            transaction.delete(database.JOB.format(job_id))
+            for index in job_indexes(job.owner, job.labels, job.model_sha256):
+                transaction.zrem(index, position(job))
+            if job.idempotency_digest:
+                transaction.delete(database.IDEMPOTENCY.format(job.idempotency_digest))
+
+        transact(self.redis, attempt)
+
+    def _watch(self, transaction: Pipeline, job_id: str) -> tuple[JobRecord | None, Callable[[], None]]:
+        """The job, and the writes that take it off its run, which goes on if another job follows it."""
+        job = load_watched(transaction, JobRecord, database.JOB.format(job_id))
+        run = load_watched(transaction, RunRecord, database.RUN.format(job.run)) if job and job.run else None
+        if job is None or run is None:
+            return job, lambda: None
+        followers = database.RUN_JOBS.format(run.id)
+        watch(transaction, followers)
+        drop_run = self.runs.prepare_to_drop(transaction, run) if transaction.scard(followers) == 1 else None
+
+        def leave_run() -> None:
+            transaction.srem(followers, job_id)
+            if drop_run:
+                drop_run()
+            if not run.is_finished:
+                metrics.record_outcome(transaction, "cancelled")
+                transaction.publish(database.CHANGES, database.ENDED.format(job_id))
+
+        return job.following(run), leave_run
 
     def _load(self, job_id: str) -> JobRecord | None:
-        stored = self.redis.get(_RECORD.format(job_id))
-        return None if stored is None else records.decode(stored)
+        key = database.JOB.format(job_id)
+        job = load(self.redis, JobRecord, key)
+        if job is None or job.run is None:
+            return job
+        if run := self.runs.get(job.run):
+            return job.following(run)
+        job = load(self.redis, JobRecord, key)  # it was cancelled or deleted between the two reads
+        return None if job is None or job.run else job
 
-    def model(self, record: JobRecord) -> bytes:
-        return self._read(f"uploads/{record.model_sha256}", "model")
+    def _load_many(self, job_ids: Sequence[str]) -> list[JobRecord]:
+        stored = self.redis.mget([database.JOB.format(job_id) for job_id in job_ids]) if job_ids else []
+        jobs = [decode(JobRecord, entry) for entry in stored if entry]
+        run_keys = {database.RUN.format(job.run) for job in jobs if job.run}
+        stored = self.redis.mget(run_keys) if run_keys else []
+        runs = {run.id: run for run in (decode(RunRecord, entry) for entry in stored if entry)}
+        current = (job.following(runs[job.run]) if job.run in runs else self._settled(job) for job in jobs)
+        return [job for job in current if job]
 
-    def artifact(self, record: JobRecord, name: str) -> bytes:
-        return self._read(f"jobs/{record.id}/{record.artifacts[name].sha256}", name)
-
-    def start(self, job_id: str, ticket: str) -> JobRecord | None:
-        """None if the job is not this ticket's to run."""
-        running: dict[str, Any] = {"status": "running", "started_at": now(), "compiler_version": VERSION}
-        return self._change(job_id, ticket, lambda job: replace(job, **running) if job.status == "queued" else None)
-
-    def set_stage(self, record: JobRecord, stage: str) -> None:
-        self._change(record.id, record.ticket, lambda job: replace(job, stage=stage))
-
-    def succeed(
-        self, record: JobRecord, artifacts: dict[str, bytes], summary: dict[str, Any], warnings: tuple[str, ...]
-    ) -> None:
-        stored = {name: StoredArtifact(sha256(data).hexdigest(), len(data)) for name, data in artifacts.items()}
-        for name, data in artifacts.items():
-            self.store.put(f"jobs/{record.id}/{stored[name].sha256}", data)
-        outcome: dict[str, Any] = {"artifacts": stored, "summary": summary, "warnings": [*record.warnings, *warnings]}
-        self._change(
-            record.id,
-            record.ticket,
-            lambda job: replace(job, status="succeeded", stage=None, finished_at=now(), **outcome),
-        )
-
-    def fail(self, job_id: str, ticket: str, error: Problem) -> None:
-        self._change(job_id, ticket, lambda job: _failed(job, error))
-
-    def requeue(self, job_id: str, ticket: str) -> None:
-        """For a run that was stopped through no fault of the job's."""
-        self._change(job_id, ticket, _queued_again)
-
-    def retry_or_fail(self, job_id: str, ticket: str, cause: str) -> None:
-        """For a run that ended with no outcome."""
-
-        def change(job: JobRecord) -> JobRecord:
-            if job.crashes < _RETRIES:
-                return replace(_queued_again(job), crashes=job.crashes + 1)
-            detail = (
-                f"The job crashed twice, the second time in stage {job.stage or 'start'}: {cause}. "
-                "Unless the machine ran out of memory, this is a fault in microkiln: please report it with the model."
-            )
-            return _failed(job, problem(500, "job_crashed", detail))
-
-        self._change(job_id, ticket, change)
-
-    def recover_lost(self) -> None:
-        """Finds the jobs that RQ has given up or forgotten, as it does when their worker dies."""
-        for record in self._unfinished():
-            entry = self.queue.fetch_job(record.ticket)
-            if entry is None or entry.get_status(refresh=False) not in (JobStatus.QUEUED, JobStatus.STARTED):
-                self.retry_or_fail(record.id, record.ticket, "its worker was lost")
-
-    def _unfinished(self) -> Iterator[JobRecord]:
-        for job_id in self.redis.sscan_iter(_UNFINISHED):
-            with suppress(records.RecordFormatError):  # a newer worker's to look after
-                if record := self._load(job_id.decode()):
-                    yield record
-
-    def _read(self, key: str, name: str) -> bytes:
-        if (data := self.store.get(key)) is None:
-            cure = "Give the server and all workers the same --data-dir, and submit the job again."
-            raise MicrokilnError(f"The job's {name} is not in the data folder. {cure}", code="data_missing")
-        return data
-
-    def _change(self, job_id: str, ticket: str, change: Callable[[JobRecord], JobRecord | None]) -> JobRecord | None:
-        record: JobRecord | None = None
-
-        def attempt(transaction: Pipeline) -> None:
-            nonlocal record
-            old = self._load(job_id)
-            record = change(old) if old and not old.is_finished and old.ticket == ticket else None
-            if record:
-                self._write(transaction, record)
-
-        self.redis.transaction(attempt, _RECORD.format(job_id))  # again, if the record changes meanwhile
-        if record and (record.is_finished or record.status == "queued"):
-            log.info("Job %s %s%s", job_id, record.status, f": {record.error['code']}" if record.error else "")
-        return record
-
-    def _write(self, transaction: Pipeline, record: JobRecord) -> None:
-        transaction.multi()
-        transaction.set(_RECORD.format(record.id), records.encode(record))
-        if record.is_finished:
-            transaction.srem(_UNFINISHED, record.id)
-        elif record.status == "queued":
-            transaction.sadd(_UNFINISHED, record.id)
-            self.queue.enqueue_call(
-                _TASK,
-                (record.id, record.ticket),
-                job_id=record.ticket,
-                timeout=-1,  # RQ's is an exception, which code can swallow; the job sets a harder one
-                result_ttl=0,
-                failure_ttl=3600,
-                at_front=record.started_at is not None,
-                pipeline=transaction,
-            )
+    def _settled(self, job: JobRecord) -> JobRecord | None:
+        return self._load(job.id) if job.run else job
 
 
 def open_jobs(redis_url: str, data_dir: Path) -> Jobs:
@@ -179,9 +173,5 @@ def open_jobs(redis_url: str, data_dir: Path) -> Jobs:
     return Jobs(redis, open_store(data_dir))
 
 
-def _queued_again(job: JobRecord) -> JobRecord:
-    return replace(job, status="queued", stage=None, ticket=uuid4().hex)
-
-
-def _failed(job: JobRecord, error: Problem) -> JobRecord:
-    return replace(job, status="failed", finished_at=now(), error=error)
+def _not_found(job_id: str) -> RefusalError:
+    return RefusalError(404, "job_not_found", f"There is no job {quote(job_id)}. Check the id; old jobs are deleted.")

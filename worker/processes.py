@@ -12,7 +12,10 @@ from pathlib import Path
 from threading import Event
 
 from worker import settings
+from worker.jobs import open_jobs
 from worker.logs import log
+from worker.sweeper import sweeping
+from worker.upgrade import upgrade
 
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -57,10 +60,10 @@ class Child:
             self._start()
 
 
-def stop(children: Sequence[Child]) -> None:
+def stop(children: Sequence[Child], drain_seconds: float = 0) -> None:
     for child in children:
         child.process.terminate()
-    deadline = time.monotonic() + _GRACE_SECONDS
+    deadline = time.monotonic() + drain_seconds + _GRACE_SECONDS
     for child in children:
         try:
             child.process.wait(max(0, deadline - time.monotonic()))
@@ -80,14 +83,18 @@ def worker_environment(redis_url: str, data_dir: Path) -> dict[str, str]:
 
 @contextmanager
 def running_workers(count: int, redis_url: str, data_dir: Path) -> Iterator[list[Child]]:
+    """The workers, and beside them the sweeper, which runs even if there are none."""
+    jobs, limits = open_jobs(redis_url, data_dir), settings.read_limits()
+    upgrade(jobs)
     # -P keeps the current folder off the path: it may well have an `app` or a `worker` of its own.
     command, environment = [sys.executable, "-P", "-m", "worker"], worker_environment(redis_url, data_dir)
     workers: list[Child] = []
     try:
         workers.extend(Child(f"Worker {index + 1}", command, environment) for index in range(count))
-        yield workers
+        with sweeping(jobs, limits.retention_seconds):
+            yield workers
     finally:
-        stop(workers)
+        stop(workers, limits.drain_seconds)
 
 
 def stop_on_signals() -> Event:

@@ -24,6 +24,7 @@ MAX_QUEUE = "MICROKILN_MAX_QUEUE"
 JOB_MEMORY = "MICROKILN_JOB_MEMORY"
 JOB_SECONDS = "MICROKILN_JOB_SECONDS"
 JOB_TRIES = "MICROKILN_JOB_TRIES"
+DRAIN = "MICROKILN_DRAIN"
 RETENTION = "MICROKILN_RETENTION"
 UPLOAD_RATE = "MICROKILN_UPLOAD_RATE"
 REQUEST_RATE = "MICROKILN_REQUEST_RATE"
@@ -38,6 +39,7 @@ class Limits:
     job_memory_bytes: int = 4 * 2**30
     job_seconds: int = 600
     job_tries: int = 2  # runs that may end with no outcome before the job fails
+    drain_seconds: int = 5  # for the job in hand to finish in, once its worker is told to stop
     config_bytes: int = MAX_CONFIG_BYTES
     samples_bytes: int = 16 * 2**20
     operators: int = 20_000
@@ -80,6 +82,7 @@ LIMIT_VARIABLES: dict[str, tuple[str, Callable[[str, str], int]]] = {
     "job_memory_bytes": (JOB_MEMORY, read_size),
     "job_seconds": (JOB_SECONDS, _count("seconds")),
     "job_tries": (JOB_TRIES, _count("tries")),
+    "drain_seconds": (DRAIN, partial(read_duration, least=0)),
     "config_bytes": (MAX_CONFIG, _read_config_size),
     "samples_bytes": (MAX_SAMPLES, read_size),
     "operators": (MAX_OPERATORS, _count("operators")),

@@ -1,24 +1,33 @@
 """What stands behind the routes, and the dependencies through which they reach it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from threading import Event
-from typing import Annotated
+from typing import Annotated, TypeVar
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Path, Request
 
-from app.api.errors import ApiError
+from app.api.changes import Changes
 from app.api.owner import Owner
-from compiler.target.values import quote
 from worker.jobs import Jobs
 from worker.records import JobRecord
 from worker.settings import Limits
 
+T = TypeVar("T")
+_TRANSFERS = 12
 
-@dataclass(frozen=True)
+
 class Backend:
-    jobs: Jobs
-    limits: Limits
-    stopping: Event  # once it is set, every wait ends
+    def __init__(self, jobs: Jobs, limits: Limits, stopping: Event) -> None:
+        self.jobs = jobs
+        self.limits = limits
+        self.stopping = stopping
+        self.changes = Changes(jobs.redis, stopping)
+        self._transfers = CapacityLimiter(_TRANSFERS)
+
+    async def transfer(self, work: Callable[[], T]) -> T:
+        """For work on whole files. Few run at once, which bounds memory, and none takes a thread from status reads."""
+        return await to_thread.run_sync(work, limiter=self._transfers)
 
 
 async def _backend(request: Request) -> Backend:
@@ -30,10 +39,8 @@ TheBackend = Annotated[Backend, Depends(_backend)]
 JobId = Annotated[str, Path(alias="id")]
 
 
-def find_job(backend: TheBackend, owner: Owner, job_id: JobId) -> JobRecord:
-    if (record := backend.jobs.get(owner, job_id)) is None:
-        raise ApiError(404, "job_not_found", f"There is no job {quote(job_id)}. Check the id.")
-    return record
+def _job(backend: TheBackend, owner: Owner, job_id: JobId) -> JobRecord:
+    return backend.jobs.find(owner, job_id)
 
 
-TheJob = Annotated[JobRecord, Depends(find_job)]
+TheJob = Annotated[JobRecord, Depends(_job)]

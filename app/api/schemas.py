@@ -1,13 +1,13 @@
 """The JSON that the API answers with. Members may be added, and are never removed or renamed."""
 
-from dataclasses import asdict
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from worker.records import JobRecord, Status
+from worker.records import JobRecord, ModelRecord, Status
 
 Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+NextCursor = Annotated[str | None, Field(description="The `cursor` of the next page. Only `null` means the end.")]
 
 
 class Problem(BaseModel):
@@ -37,10 +37,35 @@ class Job(BaseModel):
     config: dict[str, Any] = Field(description="Every key resolved, in bytes and hertz. It can be sent as a config.")
     compiler_version: str
     model_sha256: str
-    summary: dict[str, Any] | None = Field(description="The main figures, once it has succeeded. Cycles are estimates.")
+    model_name: str | None = Field(description="The name of the file that was uploaded.")
+    labels: dict[str, str]
+    cached: bool = Field(description="It has its result from an equal job, which had finished or was under way.")
+    summary: dict[str, Any] | None = Field(
+        description="The main figures, once there are reports. Cycles are estimates."
+    )
     warnings: list[str]
     error: Problem | None
-    artifacts: dict[str, Artifact] = Field(description="By file name. Empty unless the job has succeeded.")
+    artifacts: dict[str, Artifact] = Field(
+        description="By file name: all on success, and the reports if `require` is missed."
+    )
+
+
+class JobList(BaseModel):
+    jobs: list[Job]
+    next_cursor: NextCursor
+
+
+class Model(BaseModel):
+    id: str = Field(description="For a job's `model_id`.")
+    name: str | None = Field(description="The name of the file that was uploaded.")
+    sha256: str
+    bytes: int
+    created_at: Time
+
+
+class ModelList(BaseModel):
+    models: list[Model]
+    next_cursor: NextCursor
 
 
 class Accelerator(BaseModel):
@@ -81,7 +106,12 @@ def job_url(record: JobRecord) -> str:
 
 
 def public_job(record: JobRecord) -> Job:
-    members = asdict(record)
-    for name, artifact in members["artifacts"].items():
-        artifact["url"] = f"{job_url(record)}/artifacts/{name}"
-    return Job.model_validate(members)
+    artifacts = {
+        name: Artifact(url=f"{job_url(record)}/artifacts/{name}", sha256=artifact.sha256, bytes=artifact.bytes)
+        for name, artifact in record.artifacts.items()
+    }
+    return Job.model_validate(vars(record) | {"artifacts": artifacts})
+
+
+def public_model(record: ModelRecord) -> Model:
+    return Model.model_validate(vars(record))

@@ -1,82 +1,107 @@
-"""The multipart form that both ways to submit a job take."""
+"""The form that both ways to submit a job take."""
 
-from dataclasses import dataclass
+import zipfile
+from collections.abc import Callable
+from typing import Any
 
-from fastapi import Request
-from fastapi.concurrency import run_in_threadpool
-from starlette.datastructures import FormData, UploadFile
+from starlette.datastructures import FormData
 
 from app.api.errors import ApiError
-from app.api.model_check import check_model
-from compiler.target.settings import KEYS, MAX_CONFIG_BYTES, SWITCHES, ResolvedConfig, read_config
-from compiler.target.values import check_keys, quote
-from worker.settings import Limits
+from app.api.forms import (
+    MODEL_FIELD,
+    MULTIPART,
+    Field,
+    as_file,
+    as_text,
+    form_schema,
+    is_given,
+    model_missing,
+    not_a_file,
+    read_fields,
+    read_model_file,
+)
+from app.api.parameters import MAX_LABELS, read_labels
+from compiler.errors import ConfigError, InputError
+from compiler.target.settings import KEYS, SWITCHES, read_config
+from compiler.target.values import check_keys, read_boolean
+from compiler.tflite.schema import FILE_IDENTIFIER
+from worker.intake import Submission
+from worker.records import ModelRecord
+from worker.settings import MAX_CONFIG, MAX_SAMPLES, Limits
 
-_MULTIPART = "multipart/form-data"
-_HOW = "With curl: -F model=@model.tflite"
-_FIELDS = {
-    "model": {"type": "string", "format": "binary", "description": "a quantised .tflite file"},
-    "config": {"type": "string", "format": "binary", "description": "JSON or a Vela .ini, as a file or as text"},
-    **{key: {"type": "boolean" if key in SWITCHES else "string", "description": text} for key, text in KEYS.items()},
+_FILE = {"type": "string", "format": "binary"}
+_TEXT = {"type": "string", "examples": [""]}  # Swagger UI would send the word "string" for a field with no example
+_FIELDS: dict[str, dict[str, Any]] = {
+    "model": MODEL_FIELD,
+    "model_id": _TEXT | {"description": "in place of model: the id that POST /v1/models gave"},
+    "config": _FILE | {"description": "JSON or a Vela .ini, as a file or as text"},
+    "samples": _FILE | {"description": "a .npz file of your own inputs, to verify with"},
+    "label": {"type": "array", "items": _TEXT, "maxItems": MAX_LABELS, "description": "KEY=VALUE, to find the job by"},
+    "cache": {"type": "boolean", "description": "false compiles afresh, whatever equal jobs there are (default true)"},
+    **{key: ({"type": "boolean"} if key in SWITCHES else _TEXT) | {"description": text} for key, text in KEYS.items()},
 }
-# Swagger UI would send the word "string" for every text field that has no example.
-_PROPERTIES = {
-    name: field | {"examples": [""]} if name in KEYS and name not in SWITCHES else field
-    for name, field in _FIELDS.items()
-}
-_SCHEMA = {"type": "object", "required": ["model"], "properties": _PROPERTIES, "additionalProperties": False}
 REQUEST_BODY = {
     "required": True,
-    "description": "Fields win over the config. An empty field counts as not given.",
-    "content": {_MULTIPART: {"schema": _SCHEMA}},
+    "description": "Give `model` or `model_id`. Fields win over the config. An empty field counts as not given.",
+    "content": {MULTIPART: {"schema": form_schema(_FIELDS)}},
 }
 
 
-@dataclass(frozen=True)
-class Submission:
-    model: bytes
-    resolved: ResolvedConfig
-
-
-async def read_submission(request: Request, limits: Limits) -> Submission:
-    if not request.headers.get("content-type", "").lower().startswith(_MULTIPART):
-        raise ApiError(415, "unsupported_media_type", f"Send the model as {_MULTIPART}. {_HOW}")
-    async with request.form(max_files=16, max_fields=256, max_part_size=MAX_CONFIG_BYTES) as form:
-        return await run_in_threadpool(_read_form, form, limits)
-
-
-def _read_form(form: FormData, limits: Limits) -> Submission:
-    fields: dict[str, UploadFile | str] = {}
-    for name, value in form.multi_items():
-        # A browser sends a file input that was left alone as an empty file with no name.
-        if not (value.strip() if isinstance(value, str) else value.filename or value.size):
-            continue
-        if name in fields:
-            raise ApiError(422, "invalid_request", f"The field {quote(name)} is given twice. Send it once.")
-        fields[name] = value
-    model, config = fields.pop("model", None), fields.pop("config", None)
-    if model is None:
-        raise ApiError(422, "model_missing", f"The form has no file in a field named model. {_HOW}")
-    if isinstance(model, str):
-        raise _not_a_file("model", model)
+def read_submission(
+    form: FormData, limits: Limits, find_model: Callable[[str], ModelRecord], idempotency_key: str | None
+) -> Submission:
+    fields = read_fields(form, repeatable=["label"])
+    upload, model_id = fields.pop("model", None), fields.pop("model_id", None)
+    config, samples, cache = fields.pop("config", None), fields.pop("samples", None), fields.pop("cache", "true")
+    if upload is not None and model_id is not None:
+        raise ApiError(422, "invalid_request", "The form has both model and model_id. Send one of them.")
+    if upload is None and model_id is None:
+        raise model_missing()
     check_keys(fields, _FIELDS, "the form")
-    for name, value in fields.items():
-        if not isinstance(value, str):
-            raise ApiError(422, "invalid_request", f"The field {name} is a file. Send it as text, or inside config.")
-    resolved = read_config(_config_bytes(config), fields)
-    data = model.file.read()
-    check_model(data, limits)
-    return Submission(data, resolved)
+    overrides = {name: as_text(name, field) for name, field in fields.items()}
+    # Before the model, as it is the config that tells if the two files have changed places.
+    resolved = read_config(None if config is None else _read_config_file(config, limits), overrides)
+    model: bytes | ModelRecord
+    if model_id is None:
+        model, model_name = read_model_file(upload, limits)
+    else:
+        model = find_model(as_text("model_id", model_id).strip())
+        model_name = model.name
+    return Submission(
+        model,
+        resolved,
+        model_name,
+        samples=None if samples is None else _read_samples(samples, limits),
+        labels=read_labels(as_text("label", field) for field in form.getlist("label") if is_given(field)),
+        use_cache=_read_cache(as_text("cache", cache)),
+        idempotency_key=idempotency_key,
+    )
 
 
-def _config_bytes(config: UploadFile | str | None) -> bytes | None:
-    if not isinstance(config, str):
-        return config.file.read(MAX_CONFIG_BYTES + 1) if config else None
-    if not any(mark in config for mark in "{[\n"):
-        raise _not_a_file("config", config)
-    return config.encode()
+def _read_config_file(field: Field, limits: Limits) -> bytes:
+    if isinstance(field, str) and not any(mark in field for mark in "{[\n"):
+        raise not_a_file("config", field)
+    data = field.encode(errors="replace") if isinstance(field, str) else field.file.read(limits.config_bytes + 1)
+    if len(data) > limits.config_bytes and data[4:8] != FILE_IDENTIFIER:
+        limit = f"this server's limit of {limits.config_bytes:,} bytes ({MAX_CONFIG})"
+        raise ConfigError(f"The config is over {limit}. Check that it is the right file.")
+    return data
 
 
-def _not_a_file(name: str, text: str) -> ApiError:
-    cure = f"With curl, put @ before the path: -F {name}=@PATH"
-    return ApiError(422, "file_expected", f"The field {name} holds the text {quote(text)}, not a file. {cure}")
+def _read_samples(field: Field, limits: Limits) -> bytes:
+    """What is inside is for a worker to judge, under its caps."""
+    file = as_file("samples", field).file
+    if len(data := file.read(limits.samples_bytes + 1)) > limits.samples_bytes:
+        cure = f"Send fewer samples, or raise {MAX_SAMPLES} on the server."
+        detail = f"The samples are over this server's limit of {limits.samples_bytes:,} bytes. {cure}"
+        raise ApiError(413, "samples_too_large", detail)
+    if not zipfile.is_zipfile(file):
+        raise InputError("The samples are not a whole .npz file. Write them with numpy.savez.", code="invalid_samples")
+    return data
+
+
+def _read_cache(text: str) -> bool:
+    try:
+        return read_boolean("cache", text)
+    except ConfigError as error:
+        raise ApiError(422, "invalid_request", error.message.replace("Config key", "The field", 1)) from error

@@ -21,7 +21,7 @@ class Cue(IntEnum):
     MISCOMPILE = 10_000_006
 
 
-def rigged_compile(model, config, on_stage):
+def rigged_compile(model, config, on_stage, samples):
     from compiler.pipeline import compile_model
 
     on_stage("rigged")
@@ -39,8 +39,8 @@ def rigged_compile(model, config, on_stage):
             raise KeyError("tensor")
         case Cue.MISCOMPILE:
             with miscompiling():
-                return compile_model(model, config, on_stage)
-    return compile_model(model, config, on_stage)
+                return compile_model(model, config, on_stage, samples)
+    return compile_model(model, config, on_stage, samples)
 
 
 def miscompiling():
@@ -53,5 +53,5 @@ def miscompiling():
 if __name__ == "__main__":
     from worker.rq_worker import main
 
-    with patch("worker.execution.compile_model", rigged_compile), patch("worker.rq_worker._LEASE_SECONDS", 4):
+    with patch("worker.horse.compile_model", rigged_compile), patch("worker.runs.LEASE_SECONDS", 4):
         sys.exit(main())

@@ -1,0 +1,54 @@
+"""A job's progress as server-sent events."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request, Response
+from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
+
+from app.api.backend import Backend, TheBackend, TheJob
+from app.api.schemas import public_job
+from app.api.waiting import follow
+from worker.problems import RefusalError
+from worker.records import JobRecord
+
+_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # or a proxy would hold the events back
+LastEventId = Annotated[int, Header(alias="Last-Event-ID", ge=0, description="Leaves out the events up to this one.")]
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+
+@router.get(
+    "/{id}/events",
+    response_class=Response,
+    responses={
+        200: {"description": "The events, from the first.", "content": {EventSourceResponse.media_type: {}}},
+        204: {"description": "`Last-Event-ID` names the last event. This keeps a browser from connecting again."},
+    },
+)
+async def stream_events(request: Request, backend: TheBackend, job: TheJob, seen: LastEventId = 0) -> Response:
+    """Each `stage` event holds `status` and `stage`. The last event is `done`, and holds the job.
+
+    A stream that ends without `done` was cut off: connect again, with `Last-Event-ID`.
+    """
+    if job.is_finished and seen > len(job.steps):
+        return Response(status_code=204)
+    return EventSourceResponse(_events(request, backend, job, seen), headers=_HEADERS)
+
+
+async def _events(request: Request, backend: Backend, job: JobRecord, seen: int) -> AsyncIterator[bytes]:
+    with suppress(RefusalError):  # the job was deleted, as the client learns when it connects again
+        async with aclosing(follow(request, backend, job, every_stage=True)) as states:
+            async for state in states:
+                yield _events_after(seen, state) or KEEPALIVE_COMMENT
+                seen = max(seen, len(state.steps))
+
+
+def _events_after(seen: int, job: JobRecord) -> bytes:
+    events = [("stage", json.dumps({"status": status, "stage": stage})) for status, stage in job.steps[seen:]]
+    if job.is_finished:
+        events.append(("done", public_job(job).model_dump_json()))
+    numbered = enumerate(events, min(seen, len(job.steps)) + 1)
+    return b"".join(format_sse_event(event=name, data_str=data, id=str(number)) for number, (name, data) in numbered)

@@ -1,0 +1,81 @@
+"""Reading a multipart form that holds a model."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from fastapi import Request
+from starlette.datastructures import FormData, UploadFile
+
+from app.api.errors import ApiError
+from app.api.model_check import check_model
+from compiler.target.settings import MAX_CONFIG_BYTES
+from compiler.target.values import quote
+from worker.settings import Limits
+from worker.text import printable
+
+MULTIPART = "multipart/form-data"
+MODEL_FIELD = {"type": "string", "format": "binary", "description": "a quantised .tflite file"}
+_HOW = "With curl: -F model=@model.tflite"
+_MAX_NAME_CHARS = 255
+
+Field = UploadFile | str
+
+
+def form_schema(properties: Mapping[str, Any], required: Sequence[str] = ()) -> dict[str, Any]:
+    schema = {"type": "object", "properties": dict(properties), "additionalProperties": False}
+    return schema | {"required": list(required)} if required else schema
+
+
+def open_form(request: Request) -> AbstractAsyncContextManager[FormData]:
+    if not request.headers.get("content-type", "").lower().startswith(MULTIPART):
+        raise ApiError(415, "unsupported_media_type", f"Send the model as {MULTIPART}. {_HOW}")
+    return request.form(max_files=16, max_fields=256, max_part_size=MAX_CONFIG_BYTES)
+
+
+def read_fields(form: FormData, repeatable: Sequence[str] = ()) -> dict[str, Field]:
+    """The fields that are given, apart from the repeatable ones."""
+    fields: dict[str, Field] = {}
+    for name, value in form.multi_items():
+        if name in repeatable or not is_given(value):
+            continue
+        if name in fields:
+            raise ApiError(422, "invalid_request", f"The field {quote(name)} is given twice. Send it once.")
+        fields[name] = value
+    return fields
+
+
+def is_given(field: Field) -> bool:
+    # A browser sends a file input that was left alone as an empty file with no name.
+    return bool(field.strip() if isinstance(field, str) else field.filename or field.size)
+
+
+def read_model_file(field: Field | None, limits: Limits) -> tuple[bytes, str | None]:
+    """The model's bytes, and its file's name."""
+    if field is None:
+        raise model_missing()
+    upload = as_file("model", field)
+    data = upload.file.read()
+    check_model(data, limits)
+    return data, printable(upload.filename or "")[:_MAX_NAME_CHARS] or None
+
+
+def as_file(name: str, field: Field) -> UploadFile:
+    if isinstance(field, str):
+        raise not_a_file(name, field)
+    return field
+
+
+def as_text(name: str, field: Field) -> str:
+    if not isinstance(field, str):
+        raise ApiError(422, "invalid_request", f"The field {name} is a file. Send it as text.")
+    return field
+
+
+def model_missing() -> ApiError:
+    return ApiError(422, "model_missing", f"The form has no file in a field named model. {_HOW}")
+
+
+def not_a_file(name: str, text: str) -> ApiError:
+    cure = f"With curl, put @ before the path: -F {name}=@PATH"
+    return ApiError(422, "file_expected", f"The field {name} holds the text {quote(text)}, not a file. {cure}")

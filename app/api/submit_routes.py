@@ -1,0 +1,108 @@
+"""The two ways to submit a job: for an answer at once, or for its result."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Request, Response
+
+from app.api.backend import Backend, TheBackend
+from app.api.downloads import ZIP, archive_response, artifact_response
+from app.api.errors import problem_response
+from app.api.forms import open_form
+from app.api.negotiation import negotiate
+from app.api.owner import Owner
+from app.api.parameters import Wait
+from app.api.schemas import Job, job_url, public_job
+from app.api.submission import REQUEST_BODY, read_submission
+from app.api.waiting import wait_for_end
+from worker.artifacts import BINARY, MODEL
+from worker.intake import Receipt, submit
+from worker.problems import Problem, problem
+from worker.records import JobRecord
+
+_JSON = "application/json"
+_FILE = {"schema": {"type": "string", "format": "binary"}}
+_JOB_HEADERS: dict[str, Any] = {
+    name: {"description": description, "schema": {"type": "string"}}
+    for name, description in {
+        "Location": "The job's URL.",
+        "X-Job-Id": "The job's id.",
+        "Idempotent-Replayed": "`true` if an earlier request with this `Idempotency-Key` made the job.",
+    }.items()
+}
+_KEY_HELP = "Any text that is new for each job. A request that is sent again with it gets the same job."
+IdempotencyKey = Annotated[str, Header(alias="Idempotency-Key", max_length=255, description=_KEY_HELP)]
+
+router = APIRouter(prefix="/v1", tags=["jobs"])
+
+
+@router.post(
+    "/compile",
+    response_model=Job,
+    openapi_extra={"requestBody": REQUEST_BODY},
+    responses={
+        200: {
+            "description": "By `Accept`: the model (the default), the job, or a zip of all artifacts.",
+            "content": {BINARY: _FILE, ZIP: _FILE},
+            "headers": _JOB_HEADERS,
+        },
+    },
+)
+async def compile_model(
+    request: Request, backend: TheBackend, owner: Owner, wait: Wait = 300, key: IdempotencyKey = ""
+) -> Response:
+    """Submits a job and waits for it.
+
+    A failed job is answered with its `error`. If the wait runs out, the answer is 504 and the job goes on. Every
+    answer about a job has `Location` and `X-Job-Id`.
+    """
+    media_type = negotiate(", ".join(request.headers.getlist("accept")), (BINARY, _JSON, ZIP))
+    receipt = await _submit(request, backend, owner, key)
+    job = await wait_for_end(request, backend, receipt.job, wait)
+    if job.status != "succeeded":
+        response = problem_response(_why_no_result(job))
+    elif media_type == _JSON:
+        response = Response(public_job(job).model_dump_json(), media_type=_JSON)
+    elif media_type == ZIP:
+        response = await backend.transfer(partial(archive_response, backend.jobs, job))
+    else:
+        response = await backend.transfer(partial(artifact_response, backend.jobs, job, MODEL))
+    response.headers.update(_job_headers(receipt))
+    return response
+
+
+@router.post(
+    "/jobs",
+    status_code=202,
+    openapi_extra={"requestBody": REQUEST_BODY},
+    responses={202: {"description": "The job, stored. From the cache, it has finished.", "headers": _JOB_HEADERS}},
+)
+async def submit_job(
+    request: Request, response: Response, backend: TheBackend, owner: Owner, key: IdempotencyKey = ""
+) -> Job:
+    """Submits a job and answers at once."""
+    receipt = await _submit(request, backend, owner, key)
+    response.headers.update(_job_headers(receipt))
+    return public_job(receipt.job)
+
+
+async def _submit(request: Request, backend: Backend, owner: str, key: str) -> Receipt:
+    async with open_form(request) as form:
+
+        def read_and_submit() -> Receipt:
+            submission = read_submission(form, backend.limits, partial(backend.jobs.models.find, owner), key or None)
+            return submit(backend.jobs, owner, submission, backend.limits.queue_depth)
+
+        return await backend.transfer(read_and_submit)
+
+
+def _why_no_result(job: JobRecord) -> Problem:
+    if job.status == "cancelled":
+        return problem(409, "job_cancelled", "The job was cancelled. Submit it again if that was a mistake.")
+    detail = f"The job is still {job.status}, and is not lost. Get {job_url(job)}?wait=60 to wait for it."
+    return job.error or problem(504, "wait_timeout", detail)
+
+
+def _job_headers(receipt: Receipt) -> dict[str, str]:
+    headers = {"Location": job_url(receipt.job), "X-Job-Id": receipt.job.id}
+    return headers | {"Idempotent-Replayed": "true"} if receipt.is_repeat else headers

@@ -1,0 +1,59 @@
+"""Waiting for a job. A wait holds neither a thread nor a connection to Redis."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+from redis import RedisError
+
+from app.api.backend import Backend
+from worker.database import ENDED, PROGRESSED
+from worker.records import JobRecord
+
+_QUIET_SECONDS = 15  # then it looks anyway, as a connection can die with no sign
+_RETRY_SECONDS = 1
+
+
+async def wait_for_end(request: Request, backend: Backend, job: JobRecord, seconds: float) -> JobRecord:
+    """The job as it is when it ends, or the time runs out, or the server stops."""
+    if job.is_finished or not seconds:
+        return job
+    async with aclosing(follow(request, backend, job, seconds, every_stage=False)) as states:
+        async for state in states:
+            job = state
+    return job
+
+
+async def follow(
+    request: Request, backend: Backend, job: JobRecord, seconds: float = math.inf, *, every_stage: bool
+) -> AsyncGenerator[JobRecord]:
+    """The job whenever it may have changed, and at least every `_QUIET_SECONDS`, up to its end."""
+    deadline, woken = time.monotonic() + seconds, asyncio.Event()
+    topics = [ENDED.format(job.id), ENDED.format(job.run), *([PROGRESSED.format(job.run)] if every_stage else [])]
+    client_gone = asyncio.create_task(_disconnection(request))
+    client_gone.add_done_callback(lambda _: woken.set())
+    try:
+        with backend.changes.waking(woken, topics):
+            while not client_gone.done():
+                woken.clear()  # before the read, so that no change falls between the two
+                pause = _RETRY_SECONDS
+                with suppress(RedisError):  # the job outlasts a restart of Redis, so the wait does too
+                    job = await run_in_threadpool(backend.jobs.find, job.owner, job.id)
+                    pause = _QUIET_SECONDS
+                yield job
+                if job.is_finished or backend.changes.is_closed or (left := deadline - time.monotonic()) <= 0:
+                    return
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(left, pause)):
+                        await woken.wait()
+    finally:
+        client_gone.cancel()
+
+
+async def _disconnection(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass

@@ -1,0 +1,89 @@
+"""The store's files, each kept for as long as a run or a model holds it.
+
+A key is the content's hash and a random suffix, and is given out once. A file gains a holder only when it is new or
+while it has another. So a file that has lost its last holder is garbage for good, and deleting it races with nothing.
+"""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from hashlib import sha256
+from uuid import uuid4
+
+from redis import Redis, RedisError
+from redis.client import Pipeline
+
+from compiler.errors import MicrokilnError
+from worker.database import HOLDERS, RELEASED, text
+from worker.records import StoredArtifact
+from worker.store import STORE, Store
+
+_FOLDERS = ("uploads/", "artifacts/", "jobs/")  # the last is from format 1
+_WRITERS = 16
+_BATCH = 200
+
+
+class DataMissingError(MicrokilnError):
+    code = "data_missing"
+
+
+class Blobs:
+    def __init__(self, redis: Redis, store: Store) -> None:
+        self._redis = redis
+        self._store = store
+
+    def put_upload(self, data: bytes, digest: str) -> str:
+        key = f"uploads/{digest}.{uuid4().hex}"
+        self._store.put(key, data)
+        return key
+
+    def put_artifacts(self, files: Mapping[str, bytes]) -> dict[str, StoredArtifact]:
+        """All of them or none. They are written side by side, so that they wait for the disk or the network once."""
+        suffix = uuid4().hex
+        digests = {name: sha256(data).hexdigest() for name, data in files.items()}
+        keys = {name: f"artifacts/{digest}.{suffix}" for name, digest in digests.items()}
+        try:
+            with ThreadPoolExecutor(_WRITERS) as writers:
+                list(writers.map(self._store.put, keys.values(), files.values()))
+        except OSError:
+            self.discard(keys.values())
+            raise
+        return {name: StoredArtifact(digests[name], len(data), keys[name]) for name, data in files.items()}
+
+    def read(self, key: str, name: str) -> bytes:
+        if (data := self._store.get(key)) is None:
+            cure = f"Give the server and all workers the same --data-dir or {STORE}, and submit the job again."
+            raise DataMissingError(f"The job's {name} is not in the store. {cure}")
+        return data
+
+    def hold(self, transaction: Pipeline, holder: str, keys: Iterable[str]) -> None:
+        for key in keys:
+            transaction.sadd(HOLDERS.format(key), holder)
+
+    def release(self, transaction: Pipeline, holder: str, keys: Iterable[str]) -> None:
+        for key in keys:
+            transaction.srem(HOLDERS.format(key), holder)
+            transaction.sadd(RELEASED, f"{holder} {key}")
+
+    def discard(self, keys: Iterable[str]) -> None:
+        """For new files that will get no holder after all. Without Redis they are left to `delete_orphans`."""
+        with suppress(RedisError), self._redis.pipeline() as transaction:
+            self.release(transaction, "nobody", keys)
+            transaction.execute()
+
+    def delete_released(self) -> None:
+        while entries := [text(entry) for entry in self._redis.srandmember(RELEASED, _BATCH) or ()]:
+            for entry in entries:
+                self._delete_unless_held(entry.partition(" ")[2])
+            self._redis.srem(RELEASED, *entries)
+
+    def delete_orphans(self, written_before: float) -> None:
+        """An orphan is a file whose writer died before Redis heard of it."""
+        for folder in _FOLDERS:
+            for key, written in self._store.list(folder):
+                if written < written_before:
+                    self._delete_unless_held(key)
+
+    def _delete_unless_held(self, key: str) -> None:
+        if not self._redis.exists(HOLDERS.format(key)):
+            self._store.delete(key)

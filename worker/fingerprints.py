@@ -1,0 +1,31 @@
+"""A job is a pure function of its inputs and the compiler's code, and their digests are its key in the cache."""
+
+import json
+from functools import cache
+from hashlib import sha256
+from importlib.metadata import version
+from pathlib import Path
+
+import compiler
+
+_LIBRARIES = ("ai-edge-litert", "flatbuffers", "numpy")
+_BUILD_PRODUCTS = (".c", ".pyc", ".so")
+
+
+def digest(*values: object) -> str:
+    return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+@cache
+def code_digest() -> str:
+    """The release number would not do: it stays the same while a checkout changes."""
+    return digest(source_digest(Path(compiler.__file__).parent), [version(name) for name in _LIBRARIES])
+
+
+def source_digest(folder: Path) -> str:
+    sources = {
+        path.relative_to(folder).as_posix(): sha256(path.read_bytes()).hexdigest()
+        for path in folder.rglob("[!.]*")
+        if path.suffix not in _BUILD_PRODUCTS and path.parent.name != "__pycache__" and path.is_file()
+    }
+    return digest(sources)

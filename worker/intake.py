@@ -1,0 +1,153 @@
+"""From a request to a job: a repeat of an earlier request, a follower of an equal run, or the start of a new one."""
+
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from uuid import uuid4
+
+from redis.client import Pipeline
+
+from compiler.target.settings import ResolvedConfig, config_to_json
+from compiler.version import VERSION
+from worker import database, metrics
+from worker.database import transact, watch, watched_text
+from worker.fingerprints import digest
+from worker.jobs import Jobs
+from worker.problems import RefusalError
+from worker.records import JobRecord, ModelRecord, RunRecord, now
+from worker.settings import MAX_QUEUE
+
+_NEARLY_FULL = 256  # more submissions than this are never in their transactions at once
+
+
+@dataclass(frozen=True)
+class Submission:
+    model: bytes | ModelRecord
+    resolved: ResolvedConfig
+    model_name: str | None = None
+    samples: bytes | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    use_cache: bool = True
+    idempotency_key: str | None = None
+
+
+@dataclass(frozen=True)
+class Receipt:
+    job: JobRecord
+    is_repeat: bool = False  # of an earlier request with the same idempotency key
+
+
+def submit(jobs: Jobs, owner: str, submission: Submission, queue_depth: int) -> Receipt:
+    """On return the job is on disk, and will come to an end whatever dies."""
+    intake = _Intake(jobs, owner, submission, queue_depth)
+    if receipt := transact(jobs.redis, intake.attempt):
+        return receipt
+    # Only now is it clear that the uploads are needed. They are slow to store, so nothing is watched meanwhile.
+    try:
+        intake.store_uploads()
+        receipt = transact(jobs.redis, intake.attempt)
+    except (OSError, RefusalError):
+        jobs.blobs.discard(intake.stored_keys)
+        raise
+    assert receipt is not None
+    if receipt.is_repeat or receipt.job.cached:  # an equal request overtook this one
+        jobs.blobs.discard(intake.stored_keys)
+    return receipt
+
+
+class _Intake:
+    def __init__(self, jobs: Jobs, owner: str, submission: Submission, queue_depth: int) -> None:
+        self._jobs = jobs
+        self._submission = submission
+        self._queue_depth = queue_depth
+        self._run: RunRecord | None = None  # the new run, once its uploads are stored
+        self.stored_keys: list[str] = []
+
+        model, key = submission.model, submission.idempotency_key
+        model_sha256 = sha256(model).hexdigest() if isinstance(model, bytes) else model.sha256
+        config = config_to_json(submission.resolved.config)
+        self._samples_sha256 = "" if submission.samples is None else sha256(submission.samples).hexdigest()
+        self._inputs_digest = digest(owner, model_sha256, config, self._samples_sha256)
+        self._job = JobRecord(
+            id=uuid4().hex,
+            owner=owner,
+            created_at=now(),
+            config=config,
+            compiler_version=VERSION,
+            model_sha256=model_sha256,
+            model_name=submission.model_name,
+            labels=submission.labels,
+            warnings=list(submission.resolved.warnings),
+            idempotency_digest=key and digest(owner, key),
+            request_digest=key and digest(self._inputs_digest, submission.labels, submission.use_cache),
+        )
+
+    def store_uploads(self) -> None:
+        job, model, samples = self._job, self._submission.model, self._submission.samples
+        self._run = RunRecord(
+            id=job.id,
+            owner=job.owner,
+            created_at=job.created_at,
+            config=job.config,
+            compiler_version=job.compiler_version,
+            model_sha256=job.model_sha256,
+            steps=[("queued", None)],
+            ticket=uuid4().hex,
+            model_key=self._store(model, job.model_sha256) if isinstance(model, bytes) else model.key,
+            samples_key=None if samples is None else self._store(samples, self._samples_sha256),
+            inputs_digest=self._inputs_digest,
+            code_digest=self._jobs.runs.code_digest,
+        )
+
+    def _store(self, data: bytes, data_sha256: str) -> str:
+        self.stored_keys.append(self._jobs.blobs.put_upload(data, data_sha256))
+        return self.stored_keys[-1]
+
+    def attempt(self, transaction: Pipeline) -> Receipt | None:
+        """None if the job needs a run of its own, and the uploads have yet to be stored."""
+        jobs, model = self._jobs, self._submission.model
+        if receipt := self._earlier_receipt(transaction):
+            return receipt
+        if isinstance(model, ModelRecord):
+            jobs.models.watch(transaction, model.owner, model.id)  # its file is there for as long as it is
+        equal = jobs.runs.find_equal(transaction, self._inputs_digest) if self._submission.use_cache else None
+        if equal is None:
+            self._require_room(transaction)
+        if (run := equal or self._run) is None:
+            return None
+        steps_skipped = len(run.steps) if run.is_finished else 0
+        job = replace(self._job, run=run.id, cached=equal is not None, steps_skipped=steps_skipped)
+        transaction.multi()
+        jobs.add(transaction, job)
+        if equal is None:
+            jobs.runs.add(transaction, run)
+        if isinstance(model, ModelRecord):
+            jobs.models.mark_used(transaction, model)
+        metrics.record_submission(transaction, cached=job.cached)
+        if run.is_finished:
+            metrics.record_outcome(transaction, run.status)
+        return Receipt(job.following(run))
+
+    def _earlier_receipt(self, transaction: Pipeline) -> Receipt | None:
+        job, own_key = self._job, database.JOB.format(self._job.id)
+        watch(transaction, own_key)
+        if transaction.exists(own_key):  # this very transaction went through, and its answer was lost
+            return Receipt(self._jobs.find(job.owner, job.id))
+        if job.idempotency_digest is None:
+            return None
+        earlier_id = watched_text(transaction, database.IDEMPOTENCY.format(job.idempotency_digest))
+        if earlier_id is None or (earlier := self._jobs.get(job.owner, earlier_id)) is None:
+            return None
+        if earlier.request_digest != job.request_digest:
+            cause = f"This Idempotency-Key belongs to job {earlier.id}, whose model, config, samples or labels differ."
+            raise RefusalError(422, "idempotency_key_reused", f"{cause} Give each new request a new key.")
+        return Receipt(earlier, is_repeat=True)
+
+    def _require_room(self, transaction: Pipeline) -> None:
+        depth = transaction.hlen(database.QUEUED)
+        if self._queue_depth - _NEARLY_FULL < depth < self._queue_depth:
+            # Watching makes the limit exact, and submissions take turns, so it is kept for when it matters.
+            watch(transaction, database.QUEUED)
+            depth = transaction.hlen(database.QUEUED)
+        if depth >= self._queue_depth:
+            cure = f"Try again later, or add workers or raise {MAX_QUEUE} on the server."
+            raise RefusalError(429, "queue_full", f"The queue is full, with {depth:,} jobs waiting. {cure}")

@@ -1,0 +1,62 @@
+"""Finds the runs that no worker will finish, and gives them to another."""
+
+from contextlib import suppress
+
+from redis import Redis
+
+from worker import database
+from worker.database import text
+from worker.records import RecordFormatError
+from worker.runs import Runs
+
+
+class Recovery:
+    """Acts on what two looks in a row have seen.
+
+    One would not do: a ticket is in neither place for a moment after a worker takes it, and a Redis that was away comes
+    back with the leases of healthy workers expired.
+    """
+
+    def __init__(self, redis: Redis, runs: Runs, tries: int) -> None:
+        self._redis = redis
+        self._runs = runs
+        self._tries = tries
+        self._suspects: set[tuple[str, str, str]] = set()
+
+    def look(self) -> None:
+        earlier, self._suspects = self._suspects, set()  # a look that fails starts the count again
+        suspects = self._unleased() | self._undelivered()
+        for status, ticket, run_id in suspects & earlier:
+            with suppress(RecordFormatError):  # a newer worker's to look after
+                self._recover(status, ticket, run_id)
+        self._suspects = suspects
+
+    def forget(self) -> None:
+        self._suspects = set()
+
+    def _recover(self, status: str, ticket: str, run_id: str) -> None:
+        run = self._runs.get(run_id)
+        if run is None or (run.status, run.ticket) != (status, ticket):
+            return
+        if run.status == "running":
+            self._runs.retry_or_fail(run, "its worker was lost", self._tries)
+        else:
+            self._runs.requeue(run, "it had dropped out of the queue")
+
+    def _unleased(self) -> set[tuple[str, str, str]]:
+        running = [(text(ticket), text(run_id)) for ticket, run_id in self._redis.hgetall(database.RUNNING).items()]
+        leases = self._redis.mget([database.LEASE.format(ticket) for ticket, _ in running]) if running else []
+        return {("running", *entry) for entry, lease in zip(running, leases, strict=True) if lease is None}
+
+    def _undelivered(self) -> set[tuple[str, str, str]]:
+        queue = self._runs.queue.key
+        with self._redis.pipeline() as snapshot:
+            snapshot.hlen(database.QUEUED)
+            snapshot.llen(queue)
+            recorded, listed = snapshot.execute()
+            if recorded == listed:  # as nearly always, which spares reading a long queue
+                return set()
+            snapshot.hgetall(database.QUEUED)
+            snapshot.lrange(queue, 0, -1)
+            runs, tickets = snapshot.execute()
+        return {("queued", text(ticket), text(runs[ticket])) for ticket in runs.keys() - tickets}

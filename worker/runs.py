@@ -1,0 +1,250 @@
+"""A run's way from the queue to its outcome.
+
+The record is the truth, and RQ only delivers tickets. A change to a record is one transaction, with all that it implies
+for the queue, the cache and the store, and takes effect only for the holder of the record's ticket. So a try that was
+given up for dead, cancelled or delivered twice changes nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+from uuid import uuid4
+
+from redis import Redis
+from redis.client import Pipeline
+from rq import Queue
+from rq.job import Job
+
+from compiler.version import VERSION
+from worker import database, metrics
+from worker.blobs import Blobs
+from worker.database import load, load_watched, text, transact, watched_text
+from worker.fingerprints import code_digest
+from worker.logs import log, log_context
+from worker.problems import Problem, problem
+from worker.records import RunRecord, Step, StoredArtifact, encode, epoch_seconds, now
+from worker.settings import JOB_TRIES
+
+LEASE_SECONDS = 12  # a run counts as lost once its worker has been silent for this long
+_TASK = "worker.execution.run_job"  # for RQ's tools to show: a worker never imports what Redis names
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a try ended. It has succeeded unless there is an error."""
+
+    error: Problem | None = None
+    summary: dict[str, Any] | None = None
+    warnings: Sequence[str] = ()
+    stage_seconds: dict[str, float] = field(default_factory=dict)
+
+
+class Runs:
+    def __init__(self, redis: Redis, blobs: Blobs) -> None:
+        self._redis = redis
+        self._blobs = blobs
+        self.queue = Queue(database.QUEUE, connection=redis, serializer="json")
+        self.code_digest = code_digest()  # now, while the files are those that were loaded
+
+    def get(self, run_id: str) -> RunRecord | None:
+        return load(self._redis, RunRecord, database.RUN.format(run_id))
+
+    def holds(self, run: RunRecord) -> bool:
+        """Whether this try is still wanted."""
+        return _is_current(self.get(run.id), run.ticket)
+
+    # These are parts of a job's transaction.
+
+    def find_equal(self, transaction: Pipeline, inputs_digest: str) -> RunRecord | None:
+        run_id = watched_text(transaction, database.CACHE.format(self.code_digest, inputs_digest))
+        return load_watched(transaction, RunRecord, database.RUN.format(run_id)) if run_id else None
+
+    def add(self, transaction: Pipeline, run: RunRecord) -> None:
+        transaction.set(database.RUN.format(run.id), encode(run))
+        self._blobs.hold(transaction, run.id, _files(run))
+        if not run.is_finished:
+            self._enqueue(transaction, run)
+        if run.inputs_digest:
+            transaction.set(_cache_key(run), run.id, nx=True)
+
+    def prepare_to_drop(self, transaction: Pipeline, run: RunRecord) -> Callable[[], None]:
+        """Reads what it must, and gives the writes. A worker that has the run sees that it is gone, and stops."""
+        is_cached = _is_cached(transaction, run)
+
+        def drop() -> None:
+            transaction.delete(database.RUN.format(run.id))
+            self._blobs.release(transaction, run.id, _files(run))
+            if is_cached:
+                transaction.delete(_cache_key(run))
+            if not run.is_finished:
+                self._retire_ticket(transaction, run)
+
+        return drop
+
+    def uncache(self, run_id: str) -> None:
+        if run := self.get(run_id):
+            self._redis.delete(_cache_key(run))
+
+    # These are the workers'.
+
+    def start(self, ticket: str, worker: str) -> RunRecord | None:
+        """None if the ticket is not, or no longer, good for a run."""
+        run_id = self._redis.hget(database.QUEUED, ticket) or self._redis.hget(database.RUNNING, ticket)
+
+        def attempt(transaction: Pipeline) -> RunRecord | None:
+            old = self._watch(transaction, text(run_id), ticket) if run_id else None
+            transaction.multi()
+            self._delete_entry(transaction, ticket)
+            if old is None or old.status != "queued":
+                return old if old and old.worker == worker else None
+            run = replace(old, status="running", started_at=now(), compiler_version=VERSION, worker=worker)
+            run = replace(run, steps=[*run.steps, ("running", None)])
+            self._write(transaction, run)
+            transaction.hdel(database.QUEUED, ticket)
+            transaction.hset(database.RUNNING, ticket, run.id)
+            self.renew_lease(transaction, ticket)
+            if old.started_at is None:
+                metrics.record_wait(transaction, epoch_seconds(now()) - epoch_seconds(run.created_at))
+            return run
+
+        return transact(self._redis, attempt)
+
+    def renew_lease(self, transaction: Pipeline, ticket: str) -> None:
+        transaction.set(database.LEASE.format(ticket), 1, ex=LEASE_SECONDS)
+
+    def report(self, run: RunRecord) -> None:
+        """Records the progress that `advanced` has added."""
+
+        def attempt(transaction: Pipeline) -> None:
+            if self._watch(transaction, run.id, run.ticket):
+                transaction.multi()
+                self._write(transaction, run)
+
+        transact(self._redis, attempt)
+
+    def finish(self, run: RunRecord, outcome: Outcome, artifacts: dict[str, StoredArtifact]) -> None:
+        """Artifacts become visible here, all at once."""
+        finished = replace(
+            run,
+            status="failed" if outcome.error else "succeeded",
+            stage=run.stage if outcome.error else None,
+            finished_at=now(),
+            summary=outcome.summary,
+            warnings=list(outcome.warnings),
+            error=outcome.error,
+            artifacts=artifacts,
+            code_digest=self.code_digest,  # which during an upgrade may not be the API's
+        )
+
+        def attempt(transaction: Pipeline) -> bool:
+            if (old := self._watch(transaction, run.id, run.ticket)) is None:
+                return False
+            is_cached = _is_cached(transaction, old)
+            followers = transaction.scard(database.RUN_JOBS.format(run.id))
+            transaction.multi()
+            self._write(transaction, finished)
+            self._retire_ticket(transaction, old)
+            self._blobs.release(transaction, run.id, _files(old))
+            self._blobs.hold(transaction, run.id, _files(finished))
+            if is_cached:
+                transaction.delete(_cache_key(old))
+            if run.inputs_digest and not outcome.error:
+                transaction.set(_cache_key(finished), run.id)
+            if outcome.stage_seconds:
+                metrics.record_stages(transaction, outcome.stage_seconds)
+            for _ in range(followers):
+                metrics.record_outcome(transaction, finished.status, outcome.error["code"] if outcome.error else None)
+            return True
+
+        if transact(self._redis, attempt):
+            _log(finished, f"failed: {outcome.error['code']}" if outcome.error else "succeeded")
+        else:
+            self._blobs.discard(_files(finished))
+
+    def requeue(self, run: RunRecord, cause: str) -> None:
+        """For a try that ended through no fault of the job's."""
+        queued = replace(run, status="queued", stage=None, ticket=uuid4().hex, worker=None)
+        if run.status != "queued":
+            queued = replace(queued, steps=[*run.steps, ("queued", None)])
+
+        def attempt(transaction: Pipeline) -> bool:
+            old = self._watch(transaction, run.id, run.ticket)
+            if old is None or old.status != run.status or len(old.steps) > len(run.steps):
+                return False  # it has shown life since the caller looked
+            transaction.multi()
+            self._write(transaction, queued)
+            self._retire_ticket(transaction, old)
+            self._enqueue(transaction, queued, at_front=True)
+            if queued.crashes > old.crashes:
+                metrics.record_retry(transaction)
+            return True
+
+        if transact(self._redis, attempt):
+            _log(queued, f"is queued again: {cause}")
+
+    def retry_or_fail(self, run: RunRecord, cause: str, tries: int) -> None:
+        """For a try that ended with no outcome."""
+        if run.crashes + 1 < tries:
+            self.requeue(replace(run, crashes=run.crashes + 1), cause)
+            return
+        detail = (
+            f"The job crashed in try {run.crashes + 1} of {tries} ({JOB_TRIES}), in stage {run.stage or 'start'}: "
+            f"{cause}. Unless the machine ran out of memory or was stopped, this is a fault in microkiln: "
+            "please report it with the model."
+        )
+        self.finish(run, Outcome(problem(500, "job_crashed", detail)), {})
+
+    def _watch(self, transaction: Pipeline, run_id: str, ticket: str) -> RunRecord | None:
+        run = load_watched(transaction, RunRecord, database.RUN.format(run_id))
+        return run if _is_current(run, ticket) else None
+
+    def _write(self, transaction: Pipeline, run: RunRecord) -> None:
+        transaction.set(database.RUN.format(run.id), encode(run))
+        topic = database.ENDED if run.is_finished else database.PROGRESSED
+        transaction.publish(database.CHANGES, topic.format(run.id))
+
+    def _enqueue(self, transaction: Pipeline, run: RunRecord, at_front: bool = False) -> None:
+        transaction.hset(database.QUEUED, run.ticket, run.id)
+        self.queue.enqueue_call(
+            _TASK, description=f"job {run.id}", job_id=run.ticket, timeout=-1, at_front=at_front, pipeline=transaction
+        )
+
+    def _retire_ticket(self, transaction: Pipeline, run: RunRecord) -> None:
+        if run.status == "queued":
+            transaction.hdel(database.QUEUED, run.ticket)
+            transaction.lrem(self.queue.key, 1, run.ticket)
+            self._delete_entry(transaction, run.ticket)
+        else:
+            transaction.hdel(database.RUNNING, run.ticket)
+            transaction.delete(database.LEASE.format(run.ticket))
+
+    def _delete_entry(self, transaction: Pipeline, ticket: str) -> None:
+        transaction.lrem(self.queue.intermediate_queue_key, 1, ticket)  # where RQ puts what a worker has taken
+        transaction.delete(Job.key_for(ticket))
+
+
+def advanced(run: RunRecord, stages: Sequence[str]) -> RunRecord:
+    steps: list[Step] = [("running", stage) for stage in stages]
+    return replace(run, stage=stages[-1], steps=[*run.steps, *steps]) if stages else run
+
+
+def _is_current(run: RunRecord | None, ticket: str) -> bool:
+    return run is not None and not run.is_finished and run.ticket == ticket
+
+
+def _files(run: RunRecord) -> set[str]:
+    """What it holds. Uploads are their owner's secrets, and are let go as soon as they have been compiled."""
+    return {artifact.key for artifact in run.artifacts.values()} if run.is_finished else set(run.input_keys)
+
+
+def _cache_key(run: RunRecord) -> str:
+    return database.CACHE.format(run.code_digest, run.inputs_digest)
+
+
+def _is_cached(transaction: Pipeline, run: RunRecord) -> bool:
+    return watched_text(transaction, _cache_key(run)) == run.id
+
+
+def _log(run: RunRecord, event: str) -> None:
+    with log_context(job_id=run.id):
+        log.info("Job %s %s", run.id, event)
