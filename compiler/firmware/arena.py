@@ -76,6 +76,18 @@ def estimate_arena(compiled: Model) -> Arena:
     )
 
 
+def unloadable_subgraphs(compiled: Model) -> list[int]:
+    """TFLite Micro plans the scratch only of what the first subgraph calls, and then writes through a wild pointer for
+    any other that was asked for. So another signature with an NPU operator crashes AllocateTensors."""
+    called = compiled.reachable([0])
+    return [
+        number
+        for number, graph in enumerate(compiled.subgraphs)
+        if number not in called
+        and any((kernel := kernel_memory(Node.of(graph, each))) and any(kernel.scratch) for each in graph.operators)
+    ]
+
+
 def resource_variables(model: Model) -> dict[tuple[bytes, bytes], int]:
     """The size of each, by container and name."""
     sizes: dict[tuple[bytes, bytes], int] = {}

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from compiler.firmware.arena import Arena, estimate_arena, resource_variables
+from compiler.firmware.arena import Arena, estimate_arena, resource_variables, unloadable_subgraphs
 from compiler.firmware.c_text import c_string, c_words
 from compiler.firmware.header import driver_flags, driver_settings, interface_macros
 from compiler.firmware.resolver import Kernels, needed_kernels
@@ -36,6 +36,7 @@ def make_bundle(compiled: bytes, program: Program, target: Target, verification:
         "model_words": c_words(compiled),
         "interface": "\n".join(interface_macros(model.subgraphs[0])),
         "resource_variables": len(resource_variables(model)),
+        "unloadable": ", ".join(map(str, unloadable_subgraphs(model))),
         "uses_npu": bool(program.npu_operators),
         "fast_scratch_bytes": program.fast_scratch_bytes,
         **_about_target(target),
