@@ -1,9 +1,7 @@
 """SRAM against time, with the config that gives each point."""
 
-from collections.abc import Callable
-
 from compiler.report.page.markup import Content, Html, tag, tooltip
-from compiler.report.page.parts import at, byte_ticks, chart, legend, section, table, ticks
+from compiler.report.page.parts import byte_ticks, chart, legend, marker, section, table, ticks
 from compiler.report.summary import Report
 from compiler.report.wording import counted, duration, percent, settings, size, time_of
 
@@ -65,7 +63,7 @@ def _plot(points: list[Report], performance: Report, limit: int | None) -> Html:
         byte_ticks(low, high),
         ticks(0, 1000 * top / performance["clock_hz"], duration),
         tag("svg", paths, viewBox="0 0 1 1", preserveAspectRatio="none"),
-        _limit_line(limit, x) if limit is not None and limit < high else None,
+        marker(x(limit), f"limit {size(limit)}") if limit is not None and limit < high else None,
         dots,
     )
 
@@ -73,16 +71,7 @@ def _plot(points: list[Report], performance: Report, limit: int | None) -> Html:
 def _dot(point: Report, x: float, y: float, performance: Report) -> Html:
     figures = f"{point['sram_bytes']:,} bytes, {time_of(point['cycles'], performance)}, {point['cycles']:,} cycles"
     notes = tooltip(figures, _MEANINGS[_kind(point)], settings(point["config"]))
-    return tag("circle", notes, cx=at(x), cy=at(y), r=7 if point["chosen"] else 4, class_=f"dot {_kind(point)}")
-
-
-def _limit_line(limit: int, x: Callable[[int], float]) -> Content:
-    place = x(limit)
-    anchor = "start" if place < 0.15 else "end" if place > 0.85 else "middle"
-    return (
-        tag("line", x1=at(place), x2=at(place), y1=-6, y2="100%", class_="peak"),
-        tag("text", f"limit {size(limit)}", x=at(place), y=-12, text_anchor=anchor, class_="peak"),
-    )
+    return tag("circle", notes, cx=x, cy=y, r=7 if point["chosen"] else 4, class_=f"dot {_kind(point)}")
 
 
 def _row(point: Report, performance: Report, limit: int | None) -> tuple[Content, ...]:

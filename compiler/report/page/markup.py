@@ -6,13 +6,12 @@ be glued to one by mistake.
 
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TypeAlias
 
 from compiler.report.wording import plain
 
-_VOID = frozenset({"meta"})
 _BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=(?:[µm]s|[KM]iB|B)\b)")
 
 
@@ -24,17 +23,22 @@ class Html:
 Content: TypeAlias = "Html | str | Iterable[Content] | None"
 
 
-def tag(element: str, /, *content: Content, **attributes: str | int | bool | None) -> Html:
-    """An attribute is left out if None or False. `class_` gives `class`, and `aria_label` gives `aria-label`."""
+def tag(element: str, /, *content: Content, **attributes: str | float | None) -> Html:
+    """A float attribute is a share, written as a percentage. One that is None or False is left out.
+
+    `class_` gives `class`, and `aria_label` gives `aria-label`.
+    """
     source = "<" + element
     for name, value in attributes.items():
-        if isinstance(value, str):
+        if isinstance(value, float):
+            source += f'{_attribute(name)}="{value * 100:.3f}%"'
+        elif isinstance(value, str):
             source += f'{_attribute(name)}="{_escaped(value)}"'
         elif value is not None and value is not False:
             source += _attribute(name) if value is True else f'{_attribute(name)}="{value:d}"'
-    if element in _VOID:
+    if element == "meta":
         return _trusted(source + ">")
-    return _trusted(f"{source}>{_rendered(content)}</{element}>")
+    return _trusted(f"{source}>{_rendered(content) if content else ''}</{element}>")
 
 
 def prose(text: str) -> Html:
@@ -44,7 +48,7 @@ def prose(text: str) -> Html:
 
 def tooltip(*lines: str) -> Html:
     """For a shape in an SVG."""
-    return _trusted("<title>" + "\n".join(_escaped(line) for line in lines if line) + "</title>")
+    return _trusted("<title>" + "\n".join(map(_escaped, filter(None, lines))) + "</title>")
 
 
 def stylesheet() -> Html:
@@ -56,17 +60,18 @@ def to_document(root: Html) -> bytes:
 
 
 def _rendered(content: Iterable[Content]) -> str:
-    parts = []
+    source = ""
     for each in content:
-        if isinstance(each, Html):
-            parts.append(each._source)
-        elif isinstance(each, str):
-            parts.append(_escaped(each))
+        if isinstance(each, str):
+            source += _escaped(each)
+        elif isinstance(each, Html):
+            source += each._source
         elif each is not None:
-            parts.append(_rendered(each))
-    return "".join(parts)
+            source += _rendered(each)
+    return source
 
 
+@lru_cache(maxsize=1024)  # most strings are the same few classes and labels
 def _escaped(text: str) -> str:
     """Enough for text and for attributes in double quotes. Importing `html` for this would load all its entities."""
     return plain(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;")

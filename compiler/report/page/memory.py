@@ -5,7 +5,7 @@ from itertools import accumulate, groupby
 
 from compiler.report import wording
 from compiler.report.page.markup import Content, Html, tag, tooltip
-from compiler.report.page.parts import Ticks, at, byte_ticks, chart, legend, name, number, section, table, ticks
+from compiler.report.page.parts import Ticks, byte_ticks, chart, legend, marker, name, number, section, table, ticks
 from compiler.report.summary import Report
 from compiler.report.wording import MEMORY_NAMES, counted, duration, percent, size
 
@@ -31,6 +31,7 @@ class _Timeline:
         self._performance, self._steps = performance, performance["step_cycles"] or [None]
         layers = {(layer["subgraph"], layer["index"]): layer for layer in performance["layers"]}
         self.layers = [layers[place] for place in zip(allocation["step_subgraphs"], allocation["steps"], strict=True)]
+        self._names = [f"{number(layer)} {layer['type']}" for layer in self.layers]
         total, on_cpu = performance["cycles"], self._steps.count(None)
         cpu_share = min(_CPU_SHARE, _CPU_STEP_SHARE * on_cpu) if total else 1
         widths = (
@@ -43,8 +44,9 @@ class _Timeline:
         return self._edges[first], self._edges[last + 1] - self._edges[first]
 
     def operators(self, first: int, last: int) -> str:
-        ends = [f"{number(layer)} {layer['type']}" for layer in self.layers[first : last + 1 : max(last - first, 1)]]
-        return " to ".join(dict.fromkeys(ends))
+        """Those that run at two steps."""
+        names = self._names[first : last + 1 : last - first or 1]
+        return " to ".join(names if len(set(names)) > 1 else names[:1])
 
     def cpu_runs(self) -> Iterator[tuple[int, int]]:
         for on_cpu, run in groupby(range(len(self.layers)), lambda step: self._steps[step] is None):
@@ -117,10 +119,10 @@ def _map(buffers: list[Report], top: int, cascades: list[Report], timeline: _Tim
     on_cpu = [_band("cpu", "On the CPU", first, last, timeline) for first, last in timeline.cpu_runs()]
     key += [("cpu", "on the CPU: not to scale")] * bool(on_cpu)
     boxes = [_box(buffer, top, timeline) for buffer in buffers]
-    marker = _peak_marker(peak, timeline) if peak and timeline.layers else None
+    mark = _peak_marker(peak, timeline) if peak and timeline.layers else None
     up = byte_ticks(0, top)
     description = f"{counted(len(buffers), 'buffer')} by address and time"
-    return chart(description, _HEIGHT, timeline.ticks(), up, bands, on_cpu, boxes, marker), legend(key)
+    return chart(description, _HEIGHT, timeline.ticks(), up, bands, on_cpu, boxes, mark), legend(key)
 
 
 def _band(colour: str, what: str, first: int, last: int, timeline: _Timeline) -> Html:
@@ -128,8 +130,8 @@ def _band(colour: str, what: str, first: int, last: int, timeline: _Timeline) ->
     return tag(
         "g",
         tooltip(what, timeline.operators(first, last)),
-        tag("rect", x=at(start), width=at(width), height="100%", class_="shade"),
-        tag("rect", x=at(start), width=at(width), y=-11, height=8, rx=2, class_="box"),
+        tag("rect", x=start, width=width, height="100%", class_="shade"),
+        tag("rect", x=start, width=width, y=-11, height=8, rx=2, class_="box"),
         class_=colour,
     )
 
@@ -145,23 +147,21 @@ def _box(buffer: Report, top: int, timeline: _Timeline) -> Content:
         f"{buffer['padding_bytes']:,} bytes are padding" if buffer["padding_bytes"] else "",
         timeline.operators(first, last),
     )
-    x, y, height = at(start), at(1 - (address + size_bytes) / top), size_bytes / top
-    box = tag("rect", notes, x=x, y=y, width=at(width), height=at(height), class_=f"box {colour}")
-    if height * _HEIGHT < _LABEL_PIXELS or width < _LABEL_SHARE:
-        return box
+    y, height = 1 - (address + size_bytes) / top, size_bytes / top
+    box = tag("rect", notes, x=start, y=y, width=width, height=height, class_=f"box {colour}")
+    return box, _label(size_bytes, start, width, y + height / 2) if height * _HEIGHT >= _LABEL_PIXELS else None
+
+
+def _label(size_bytes: int, start: float, width: float, y: float) -> Html | None:
+    if width < _LABEL_SHARE:
+        return None
     style = "label" if width >= _NARROW_LABEL_SHARE else "label roomy"
-    middle = at(1 - (address + size_bytes / 2) / top)
-    return box, tag("text", size(size_bytes), x=at(start + width / 2), y=middle, dy=4, class_=style)
+    return tag("text", size(size_bytes), x=start + width / 2, y=y, dy=4, class_=style)
 
 
 def _peak_marker(peak: Report, timeline: _Timeline) -> Content:
     start, width = timeline.span(peak["step"], peak["step"])
-    place = start + width / 2
-    anchor = "start" if place < 0.15 else "end" if place > 0.85 else "middle"
-    return (
-        tag("line", x1=at(place), x2=at(place), y1=-14, y2="100%", class_="peak"),
-        tag("text", f"peak {size(peak['live_bytes'])}", x=at(place), y=-19, text_anchor=anchor, class_="peak"),
-    )
+    return marker(start + width / 2, f"peak {size(peak['live_bytes'])}")
 
 
 def _peak(buffers: list[Report], allocation: Report, timeline: _Timeline) -> Iterator[Content]:
@@ -199,16 +199,14 @@ def _peak(buffers: list[Report], allocation: Report, timeline: _Timeline) -> Ite
 
 def _strip(buffers: list[Report]) -> Content:
     """For what is always there. The slices of one layer's weights make one piece."""
-    total, start, pieces = sum(buffer["size_bytes"] for buffer in buffers) or 1, 0, []
+    total, start, pieces = sum(buffer["size_bytes"] for buffer in buffers) or 1, 0, list[Content]()
     for (label, colour), slices in groupby(buffers, lambda buffer: (buffer["name"], _colour(buffer))):
         first, *rest = slices
         size_bytes = first["size_bytes"] + sum(buffer["size_bytes"] for buffer in rest)
         notes = tooltip(label, f"{size_bytes:,} bytes at 0x{first['address']:x} ({percent(size_bytes, total)})")
-        x, width = at(start / total), at(size_bytes / total)
+        x, width = start / total, size_bytes / total
         pieces.append(tag("rect", notes, x=x, width=width, height="100%", class_=f"box {colour}"))
-        if size_bytes / total >= _LABEL_SHARE:
-            style = "label" if size_bytes / total >= _NARROW_LABEL_SHARE else "label roomy"
-            pieces.append(tag("text", size(size_bytes), x=at((start + size_bytes / 2) / total), y=19, class_=style))
+        pieces.append(_label(size_bytes, x, width, 0.5))
         start += size_bytes
     description = f"{counted(len(buffers), 'buffer')} by address"
     return tag("svg", pieces, height=30, role="img", aria_label=description, class_="strip"), legend(_key(buffers))

@@ -1,6 +1,6 @@
 """What the page's sections are made of.
 
-Charts have no viewBox. Their coordinates are percentages, so they stretch to any screen and their text keeps its size.
+Charts have no viewBox. Coordinates are shares of the whole, so charts stretch to any screen and text keeps its size.
 """
 
 import math
@@ -33,7 +33,7 @@ def swatch(colour: str) -> Html:
 
 
 def meter(share: float, colour: str = "") -> Html:
-    return tag("span", tag("i", class_=colour or None, style=f"width:{at(min(share, 1))}"), class_="meter")
+    return tag("span", tag("i", class_=colour or None, style=f"width:{min(share, 1):.1%}"), class_="meter")
 
 
 def name(text: str) -> Html:
@@ -45,28 +45,33 @@ def number(layer: Report) -> str:
     return f"{layer['subgraph']}:{layer['index']}" if layer["subgraph"] else str(layer["index"])
 
 
-def at(share: float) -> str:
-    return f"{share * 100:.5g}%" if share > 1e-4 else "0%"
-
-
 def chart(description: str, height: int, across: Ticks, up: Ticks, *shapes: Content) -> Html:
     grid = [
         (
-            tag("line", x2="100%", y1=at(1 - place), y2=at(1 - place), class_="grid"),
-            tag("text", label, x=-8, y=at(1 - place), dy=4, text_anchor="end"),
+            tag("line", x2="100%", y1=1 - place, y2=1 - place, class_="grid"),
+            tag("text", label, x=-8, y=1 - place, dy=4, text_anchor="end"),
         )
         for place, label in up
     ]
     scale = [
         (
-            tag("line", x1=at(place), x2=at(place), y1=height, y2=height + 4, class_="axis"),
-            tag("text", label, x=at(place), y=height + 18, text_anchor="middle", class_="roomy" if i % 2 else None),
+            tag("line", x1=place, x2=place, y1=height, y2=height + 4, class_="axis"),
+            tag("text", label, x=place, y=height + 18, text_anchor="middle", class_="roomy" if i % 2 else None),
         )
         for i, (place, label) in enumerate(across)
     ]
     base = tag("line", x2="100%", y1=height, y2=height, class_="axis")
     picture = tag("svg", grid, shapes, base, scale, height=height, role="img", aria_label=description)
     return tag("div", picture, class_="chart")
+
+
+def marker(place: float, label: str) -> Content:
+    """A line down a chart, with its label above."""
+    anchor = "start" if place < 0.15 else "end" if place > 0.85 else "middle"
+    return (
+        tag("line", x1=place, x2=place, y1=-14, y2="100%", class_="marker"),
+        tag("text", label, x=place, y=-19, text_anchor=anchor, class_="marker"),
+    )
 
 
 def ticks(low: float, high: float, label: Callable[[float], str], unit: float = 1) -> Ticks:

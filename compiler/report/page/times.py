@@ -1,10 +1,9 @@
 """Time for each source layer, and what bounds it."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from compiler.report.page.markup import Content, Html, tag, tooltip
-from compiler.report.page.parts import at, chart, legend, meter, name, number, section, swatch, table, ticks
+from compiler.report.page.parts import chart, legend, meter, name, number, section, swatch, table, ticks
 from compiler.report.summary import Report
 from compiler.report.wording import MEMORY_NAMES, duration, percent, shape, time_of
 
@@ -56,21 +55,23 @@ def time_section(performance: Report) -> Html:
     )
 
 
-def _split(figures: Report, bounds: Bounds) -> Counter[tuple[str, str]]:
-    split: Counter[tuple[str, str]] = Counter()
+def _split(figures: Report, bounds: Bounds) -> dict[tuple[str, str], int]:
+    """Cycles by colour and name, which two bounds may share."""
+    split: dict[tuple[str, str], int] = {}
     for bound, cycles in figures["cycles_by_bound"].items():
-        split[bounds[bound]] += cycles
-    return +split
+        if cycles:
+            split[bounds[bound]] = split.get(bounds[bound], 0) + cycles
+    return split
 
 
 def _columns(layers: list[Report], bounds: Bounds, performance: Report) -> Html:
     top, pitch = 1.05 * max(layer["cycles"] for layer in layers), 1 / max(len(layers), _LEAST_COLUMNS)
 
-    def pieces(layer: Report, x: str, width: str) -> Iterator[Html]:
+    def pieces(layer: Report, x: float, width: float) -> Iterator[Html]:
         reached = 0
         for (colour, _), cycles in _split(layer, bounds).items():
             reached += cycles
-            yield tag("rect", x=x, y=at(1 - reached / top), width=width, height=at(cycles / top), class_=colour)
+            yield tag("rect", x=x, y=1 - reached / top, width=width, height=cycles / top, class_=colour)
 
     def column(place: int, layer: Report) -> Html:
         notes = tooltip(
@@ -79,7 +80,7 @@ def _columns(layers: list[Report], bounds: Bounds, performance: Report) -> Html:
             f"{time_of(layer['cycles'], performance)}, bound by {bounds[layer['bound']][1]}",
             f"MAC array {utilisation(layer)} busy" if layer["macs"] else "",
         )
-        return tag("g", notes, pieces(layer, at((place + 0.1) * pitch), at(0.8 * pitch)), class_="column")
+        return tag("g", notes, pieces(layer, (place + 0.1) * pitch, 0.8 * pitch), class_="column")
 
     every = -(-len(layers) // _MOST_LABELS)
     across = [((place + 0.5) * pitch, number(layers[place])) for place in range(0, len(layers), every)]
