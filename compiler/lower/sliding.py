@@ -11,20 +11,19 @@ from dataclasses import replace
 import numpy as np
 
 from compiler.integers import ceil_div
-from compiler.ir.operations import MAX_EXTENT, Activation, Kind, Node, Operand, Operation, Window
-from compiler.ir.tensor import limits
+from compiler.ir.operations import MAX_EXTENT, Kind, Node, Operation, Window
 from compiler.ir.view import View
 from compiler.lower import window_forms as forms
-from compiler.lower.pointwise import copy, mirror, pointwise
+from compiler.lower.padding import any_values, padded_copy
+from compiler.lower.pointwise import copy, mirror
 from compiler.lower.site import Site
-from compiler.lower.window_costs import OPERATION_CYCLES, cycles
+from compiler.lower.window_costs import COPY_CYCLES, OPERATION_CYCLES, cycles
 from compiler.lower.window_speed import fastest_form
 from compiler.lower.windows import MAX_DILATION, MAX_STRIDE, kernel_fits, most_padding
 
 _AXES = (0, 1)
 _MOST_BORDERS = 8  # to compute apart; beyond that the padding is written out
 _FEW_LINES, _MOST_LINES = 4, 1024  # rows, columns or pixels that get an operation each
-_COPY_CYCLES = 0.25  # for a byte
 _MARGIN = 1.5  # by which a form must win that takes more memory, or gives up bricks
 
 Pieces = Sequence[Node] | None
@@ -44,7 +43,9 @@ def slide(site: Site, operation: Operation) -> Iterator[Node]:
             if (pieces := next(filter(None, (rule(site, node) for rule in _RULES)), None)) is not None:
                 pending += reversed(pieces)
             else:
-                yield from (replace(final, mirrors=mirror(final.ofm.view)) for final in fastest_form(node))
+                form = fastest_form(site, node)
+                yield from form.preparation
+                yield from (replace(final, mirrors=mirror(final.ofm.view)) for final in form.operations)
 
 
 def _beyond_the_input(site: Site, operation: Operation) -> Pieces:
@@ -55,17 +56,12 @@ def _beyond_the_input(site: Site, operation: Operation) -> Pieces:
         if not reaching:
             assert operation.filters is not None
             shape = operation.ofm.view.shape
-            idle = forms.reviewed(operation, _any_values(site, shape, operation.ifm.view))
+            idle = forms.reviewed(operation, any_values(site, shape, operation.ifm.view))
             idle = replace(idle, kind=Kind.DEPTHWISE, window=Window())
             return [forms.with_weights(idle, np.zeros((shape[2], 1, 1, 1), np.int16))]
         if reaching[0] > 0 or reaching[-1] < len(firsts) - 1:
             return forms.cut(operation, axis, [reaching[0], reaching[-1] + 1])
     return None
-
-
-def _any_values(site: Site, shape: tuple[int, ...], like: View) -> View:
-    """An input for an operation that ignores it. The view overlaps itself, so the constant is small."""
-    return View(site.constant("unread", np.zeros(sum(shape), like.dtype)), shape, (1, 1, 1))
 
 
 def _common_factor(site: Site, operation: Operation) -> Pieces:
@@ -126,7 +122,7 @@ def _long_stride(site: Site, operation: Operation) -> Pieces:
         for each in long:
             line = forms.with_axis(forms.outputs(line, each, 0, 1), each, stride=1)
         copied = math.prod((*shape[:2], *window.taps, operation.ifm.view.shape[2], operation.ifm.view.dtype.itemsize))
-        gathering = copied * _COPY_CYCLES + window.taps[0] * OPERATION_CYCLES + cycles([operation])
+        gathering = copied * COPY_CYCLES + window.taps[0] * OPERATION_CYCLES + cycles([operation])
         if count <= _FEW_LINES or count * cycles([line]) < _MARGIN * gathering:
             return forms.cut(operation, axis, list(range(shape[axis])))
     return _gathered(site, operation)
@@ -153,16 +149,8 @@ def _without_padding(site: Site, operation: Operation, axis: int) -> Pieces:
         return None
     if len(places := forms.border_places(operation, axis)) <= _MOST_BORDERS:
         return forms.cut(operation, axis, places)
-    source, before, after = operation.ifm.view, operation.window.pad_before[axis], operation.pad_after[axis]
-    shape = [size + (before + after) * (each == axis) for each, size in enumerate(source.shape)]
-    padded = View.of(site.temporary("padded input", shape, source.dtype))
-    value = operation.ifm.zero_point if operation.filters else limits(source.dtype)[0]
-    nodes: list[Node] = [copy(site, source, padded.slice(axis, before, source.shape[axis]))]
-    for border in (padded.slice(axis, 0, before), padded.slice(axis, shape[axis] - after, after)):
-        if border.elements:
-            unread, fill = Operand(_any_values(site, border.shape, source)), Activation(value, value)
-            nodes += pointwise(site, Kind.MAX_POOL, unread, None, Operand(border), activation=fill)
-    return [*nodes, forms.with_axis(forms.reviewed(operation, padded), axis, pad_before=0)]
+    nodes, unpadded = padded_copy(site, operation, axis)
+    return [*nodes, unpadded]
 
 
 def _gathered(site: Site, operation: Operation) -> Pieces:

@@ -10,7 +10,7 @@ import numpy as np
 from compiler.errors import ConfigError
 from compiler.ir.graph import Graph
 from compiler.ir.operations import CpuOperator, Node
-from compiler.ir.tensor import Tensor
+from compiler.ir.tensor import INT8, Tensor
 from compiler.ir.view import View
 from compiler.lower.float_state import lower_state_quantise
 from compiler.lower.obstacles import why_unlisted
@@ -26,6 +26,7 @@ from compiler.tflite import model as tflite
 from compiler.tflite.schema import OPERATOR_NAMES
 
 _MAX_PARTS = 4096  # operations that one source operator may become: each costs flash
+_EVERYDAY = frozenset({"ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MUL", "SUB"})
 _OPAQUE = np.dtype("V1")  # strings, resources and packed types
 
 
@@ -148,12 +149,20 @@ def _lower_by_table(site: Site) -> list[Node] | str:
 
 def _why_unverifiable(site: Site) -> str | None:
     """Whatever a family's own constraints allow, a form that the reference refuses has nothing to be exact to."""
-    if not has_side_effects(site.operator, site.subgraph):
+    if not (_surely_has_a_kernel(site) or has_side_effects(site.operator, site.subgraph)):
         try:
             prepare_kernel(reference.Node.of(site.subgraph, site.operator))
         except (reference.Refusal, ValueError) as refusal:
             return f"no reference kernel defines its result ({refusal}): export it in a form that TFLite runs"
     return None
+
+
+def _surely_has_a_kernel(site: Site) -> bool:
+    """The commonest forms, whose own constraints ask all that their kernels do. Preparing a kernel takes a while."""
+    if site.operator.type not in _EVERYDAY or any(t.dtype != INT8 or len(t.shape) > 4 for t in site.feature_maps):
+        return False
+    bias = site.optional_input(2)
+    return not (bias and bias.quantisation and any(bias.quantisation.zero_points))
 
 
 def _forced_to_cpu(subgraph: tflite.Subgraph, config: Config, model: tflite.Model, number: int) -> set[int]:

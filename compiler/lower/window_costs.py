@@ -11,6 +11,7 @@ from compiler.target.accelerators import ACCELERATORS, Accelerator
 
 USUAL_NPU = ACCELERATORS["ethos-u55-128"]
 OPERATION_CYCLES = 300  # to fetch its commands, and to fill and drain the pipeline
+COPY_CYCLES = 0.25  # for a byte
 _BUS_BYTES = 8
 _SCALE_RECORD_BYTES = 10
 _FLASH_PRICE = 0.25  # cycles that a byte of flash is worth, on top of the one that it may take to read

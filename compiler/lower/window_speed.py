@@ -1,12 +1,15 @@
 """Faster forms for operations that starve the MAC array, which takes eight channels of two columns at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from compiler.ir.operations import Operation
+from compiler.ir.operations import Node, Operation
 from compiler.lower import window_forms as forms
-from compiler.lower.window_costs import USUAL_NPU, cycles
+from compiler.lower.padding import padded_copy
+from compiler.lower.site import Site
+from compiler.lower.window_costs import COPY_CYCLES, OPERATION_CYCLES, USUAL_NPU, cycles
 from compiler.lower.windows import MAX_STRIDE, is_legal
-from compiler.target.accelerators import ACCELERATORS
+from compiler.target.accelerators import ACCELERATORS, Accelerator
 
 _LANES = 8
 _MOST_BORDERS = 4
@@ -15,32 +18,51 @@ _MOST_BORDERS = 4
 _MARGIN, _MARGIN_OF_SEVERAL = 1.2, 1.7
 _JOINED_OUTPUT_PRICE = 1.1
 _TIE = 1.01
+_SMALL_INPUT = 12  # times smaller than the output: a second copy of it then costs little SRAM
 
 
-def fastest_form(operation: Operation) -> list[Operation]:
+@dataclass(frozen=True)
+class Form:
+    operations: Sequence[Operation]
+    preparation: Sequence[Node] = ()  # copies that make their input
+
+    def cycles(self, npu: Accelerator = USUAL_NPU) -> float:
+        copies = (OPERATION_CYCLES + COPY_CYCLES * node.writes[0].elements for node in self.preparation)
+        return cycles(self.operations, npu) + sum(copies)
+
+
+def fastest_form(site: Site, operation: Operation) -> Form:
     """Takes a legal operation, and gives legal ones that no NPU runs more slowly."""
+    natural = Form([operation])
 
-    def price(form: list[Operation]) -> float:
-        is_joined = form[0].ofm.view.shape[2] != operation.ofm.view.shape[2]
-        return cycles(form) * (_MARGIN if len(form) == 1 else _MARGIN_OF_SEVERAL) * _JOINED_OUTPUT_PRICE**is_joined
+    def price(form: Form) -> float:
+        is_joined = form.operations[0].ofm.view.shape[2] != operation.ofm.view.shape[2]
+        margin = _MARGIN if len(form.operations) == 1 else _MARGIN_OF_SEVERAL
+        return form.cycles() * margin * _JOINED_OUTPUT_PRICE**is_joined
 
-    def does_no_harm(form: list[Operation]) -> bool:
-        return all(cycles(form, npu) <= _TIE * cycles([operation], npu) for npu in ACCELERATORS.values())
+    def does_no_harm(form: Form) -> bool:
+        return all(form.cycles(npu) <= _TIE * natural.cycles(npu) for npu in ACCELERATORS.values())
 
-    candidates = [form for form in _forms(operation) if all(map(is_legal, form))]
-    winners = [form for form in candidates if price(form) < cycles([operation], USUAL_NPU) and does_no_harm(form)]
-    return min(winners, key=price, default=[operation])
+    candidates = [form for form in _forms(site, operation) if all(map(is_legal, form.operations))]
+    winners = [form for form in candidates if price(form) < natural.cycles() and does_no_harm(form)]
+    return min(winners, key=price, default=natural)
 
 
-def _forms(operation: Operation) -> Iterator[list[Operation]]:
-    outputs, inputs = operation.ofm.view.shape[2], operation.ifm.view.shape[2]
-    if operation.filters is None or min(inputs, outputs) >= _LANES or operation.window.dilation[1] > 1:
+def _forms(site: Site, operation: Operation) -> Iterator[Form]:
+    source, result = operation.ifm.view, operation.ofm.view
+    if operation.filters is None or min(source.shape[2], result.shape[2]) >= _LANES or operation.window.dilation[1] > 1:
         return
     conv = forms.as_conv(operation)
     for joined in filter(None, (conv, *(forms.joined_outputs(conv, count) for count in (2, 4, 8)))):
         stride = joined.window.stride[1]
         for count in (stride // kept for kept in range(1, MAX_STRIDE + 1) if stride % kept == 0):
             if packed := forms.joined_inputs(joined, count):
-                yield [packed]
-        if forms.can_fold_columns(joined) and len(forms.border_places(joined, 1)) <= _MOST_BORDERS:
-            yield [forms.columns_as_channels(piece) for piece in forms.unpadded_pieces(joined, 1)]
+                yield Form([packed])
+        if not forms.can_fold_columns(joined):
+            continue
+        if len(forms.border_places(joined, 1)) <= _MOST_BORDERS:
+            yield Form([forms.columns_as_channels(piece) for piece in forms.unpadded_pieces(joined, 1)])
+        # Each border column above has weights of its own. A small input is cheaper to copy with its padding.
+        if forms.is_padded(joined, 1) and source.elements * _SMALL_INPUT <= result.elements:
+            preparation, unpadded = padded_copy(site, joined, 1)
+            yield Form([forms.columns_as_channels(unpadded)], preparation)

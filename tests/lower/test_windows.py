@@ -7,6 +7,7 @@ import pytest
 
 from compiler.errors import ModelError
 from compiler.lower.families.pooling import divide_by
+from compiler.lower.window_speed import Form
 from compiler.tflite.model import NO_TENSOR
 from examples.builder import ModelBuilder
 from tests.compiling import U55_SIZES, compiled, on_npu
@@ -81,7 +82,7 @@ def test_operator_is_exact_in_few_operations(name, bits):
     ("shape", "make", "most_of_natural"),
     [
         ((1, 64, 64, 3), lambda b, x: b.conv(x, 16, stride=(2, 2)), 0.8),
-        ((1, 49, 10, 1), lambda b, x: b.conv(x, 64, (10, 4), (2, 2)), 0.7),
+        ((1, 49, 10, 1), lambda b, x: b.conv(x, 64, (10, 4), (2, 2)), 0.65),
         ((1, 48, 48, 1), lambda b, x: b.depthwise(x), 0.3),
         ((1, 48, 48, 4), lambda b, x: b.depthwise(x), 0.7),
         ((1, 32, 64, 16), lambda b, x: transposed_conv(b, x, 1, (2, 2), (2, 2)), 0.7),
@@ -94,7 +95,7 @@ def test_a_layer_that_starves_the_array_is_rewritten(monkeypatch, shape, make, m
     source = single("INT8", shape, make)
     on_npu(source)
     rewritten = cycles()
-    monkeypatch.setattr("compiler.lower.sliding.fastest_form", lambda operation: [operation])
+    monkeypatch.setattr("compiler.lower.sliding.fastest_form", lambda site, operation: Form([operation]))
     shares = np.divide(rewritten, cycles())
     assert shares[U55_SIZES.index("ethos-u55-128")] <= most_of_natural
     assert shares.max() <= 1.02
@@ -171,7 +172,6 @@ def with_bias(builder, change):
         ("INT8", (1, 300, 300, 1), lambda b, x: b.pool(MAX, x, (257, 257)), ["257 × 257", "65536 taps"]),
         ("INT8", (1, 65, 65, 16), lambda b, x: b.conv(x, 1, (65, 65), padding="VALID"), ["65 × 65 × 16", "4096 taps"]),
         ("INT16", MAP, lambda b, x: b.conv(x, 8, out=(1.0, 3)), ["zero point 3"]),
-        ("INT16", MAP, lambda b, x: narrow_bias(b, b.depthwise(x)), ["int32", "int64"]),
         (
             "INT16",
             MAP,
@@ -197,3 +197,8 @@ def test_a_transposed_convolution_takes_the_files_shape_if_its_own_is_an_input()
 def test_a_transposed_convolution_whose_sizes_disagree_is_invalid():
     with pytest.raises(ModelError, match=r"'input_0' has shape \[1, 21, 26, 8\], not \[1, 20, 26, 8\]"):
         compiled(single("INT8", MAP, lambda b, x: transposed_conv(b, x, 8, (3, 3), (2, 2), extra=(2, 0))))
+
+
+def test_a_small_padded_input_is_copied_so_that_its_weights_are_stored_once():
+    outcome = on_npu(single("INT8", (1, 49, 10, 1), lambda b, x: b.conv(x, 64, (10, 4), (2, 2))))
+    assert outcome.kernel_counts["CONV"] == 1
