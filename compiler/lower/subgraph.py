@@ -26,7 +26,7 @@ from compiler.tflite import model as tflite
 from compiler.tflite.schema import OPERATOR_NAMES
 
 _MAX_PARTS = 4096  # operations that one source operator may become: each costs flash
-_EVERYDAY = frozenset({"ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MUL", "SUB"})
+_EVERYDAY = frozenset({"ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "LOGISTIC", "MUL", "SUB", "TANH"})
 _OPAQUE = np.dtype("V1")  # strings, resources and packed types
 
 

@@ -44,8 +44,9 @@ def _filtered(operation: Operation, low: Values, high: Values) -> list[Values]:
     loss = weights.sum(1, dtype=np.int64) - gain
     ends = []
     for extreme in (gain * low + loss * high, gain * high + loss * low):
-        operands = (each.astype(object) for each in (extreme + filters.biases, filters.multipliers, filters.shifts))
-        sums, multipliers, shifts = operands
+        sums, multipliers, shifts = extreme + filters.biases, filters.multipliers, filters.shifts
+        if np.abs(sums).max() >> 29 or shifts.max() > 61:  # the product or its rounding could pass 63 bits
+            sums, multipliers, shifts = (each.astype(object) for each in (sums, multipliers, shifts))
         results = rescaled(sums, multipliers, shifts, operation.rounding).clip(-VARIES, VARIES)
         ends.append(results.astype(np.int64) + operation.ofm.zero_point)
     return ends

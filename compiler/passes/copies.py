@@ -22,12 +22,17 @@ _PEAK_GROWTH = 1 / 8
 
 
 def remove_copies(graph: Graph) -> Graph:
+    if not any(isinstance(node, Copy) for node in graph.nodes):
+        return graph
     remover = _Remover(graph)
     # Reshapes count twice until they are gone, so the peak means little before a first sweep that adds no bytes.
     remover.sweep(ceiling=0)
     ceiling = int(remover.occupancy.peak * (1 + _PEAK_GROWTH))
     for _ in range(2):  # one copy's going may make way for an earlier one's
+        edits = remover.draft.edits
         remover.sweep(ceiling)
+        if remover.draft.edits == edits:
+            break
     return remover.draft.finished()
 
 

@@ -19,7 +19,13 @@ class Draft:
         self.nodes: Edits = {}
         self.readers: dict[Tensor, set[int]] = defaultdict(set)  # on the NPU
         self.writers: dict[Tensor, set[int]] = defaultdict(set)
-        self.apply({i: [node] for i, node in enumerate(graph.nodes) if not isinstance(node, CpuOperator)})
+        self.edits = 0
+        for position, node in enumerate(graph.nodes):
+            if not isinstance(node, CpuOperator):
+                self.nodes[position] = [node]
+                self.writers[node.writes[0].tensor].add(position)
+                for view in node.reads:
+                    self.readers[view.tensor].add(position)
 
     def is_private(self, tensor: Tensor) -> bool:
         """Whether it lives and dies within one NPU operator, so that nobody would miss it."""
@@ -35,6 +41,7 @@ class Draft:
                 yield position, self.nodes[position][0]
 
     def apply(self, edits: Mapping[int, list[NpuNode]]) -> None:
+        self.edits += 1
         for position, nodes in edits.items():
             for change, each in ((set.discard, self.nodes.get(position, [])), (set.add, nodes)):
                 for node in each:
@@ -44,6 +51,8 @@ class Draft:
             self.nodes[position] = nodes
 
     def finished(self) -> Graph:
+        if not self.edits:
+            return self._graph  # with all that it has worked out about itself
         nodes: list[Node] = []
         for position, node in enumerate(self._graph.nodes):
             nodes.extend(self.nodes.get(position, [node]))

@@ -5,8 +5,9 @@ This is also what gives a tensor one requantisation for each distinct need, howe
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from compiler.ir.graph import Graph
 from compiler.ir.mirror import Mirror
@@ -64,6 +65,27 @@ def _share(draft: Draft, writers: Sequence[int], tensor: Tensor, first: Tensor) 
     draft.apply({user: [node.map_views(renamed) for node in draft.nodes[user]] for user in draft.readers[tensor]})
 
 
+class _Arithmetic:
+    """An operation less its views. Few are ever compared, so the work waits until one is."""
+
+    def __init__(self, operation: Operation, content: Callable[[Tensor | Filters], Hashable]) -> None:
+        self._operation, self._content = operation, content
+
+    def __hash__(self) -> int:
+        operation = self._operation
+        return hash((operation.kind, operation.scale, operation.filters and operation.filters.biases.tobytes()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Arithmetic) and self._bare == other._bare
+
+    @cached_property
+    def _bare(self) -> Hashable:
+        filters, table = self._operation.filters, self._operation.activation.table
+        activation = replace(self._operation.activation, table=None)
+        bare = replace(self._operation, origin=0, mirrors=None, filters=None, activation=activation)
+        return bare.map_views(lambda _: _NOWHERE), filters and self._content(filters), table and self._content(table)
+
+
 class _Recipes:
     """How each tensor is computed, in a form that compares equal when the results must be equal."""
 
@@ -89,13 +111,9 @@ class _Recipes:
         # Verification may replace a traced tensor's values, so it can only stand for another that is traced alike.
         traced = node.mirrors and (node.mirrors == node.writes[0] or node.mirrors)
         views = tuple(map(named, (*node.reads, *node.writes)))
-        self._steps[result].append((views, traced, self._arithmetic(node) if isinstance(node, Operation) else None))
-
-    def _arithmetic(self, operation: Operation) -> Hashable:
-        filters, table = operation.filters, operation.activation.table
-        activation = replace(operation.activation, table=None)
-        bare = replace(operation, origin=0, mirrors=None, filters=None, activation=activation)
-        return bare.map_views(lambda _: _NOWHERE), filters and self._content(filters), table and self._content(table)
+        self._steps[result].append(
+            (views, traced, _Arithmetic(node, self._content) if isinstance(node, Operation) else None)
+        )
 
     def _content(self, constant: Tensor | Filters) -> Hashable:
         if constant not in self._constants:

@@ -113,9 +113,7 @@ LOWERINGS = (
     Lowering(
         ("NEG",), (any_integer, one_type, not_empty, broadcasts, reference_accepts), or_table(lower_neg, always=True)
     ),
-    Lowering(
-        ("LOGISTIC", "TANH"), (*QUANTISED, wide_sigmoid_fits, reference_accepts), or_table(lower_sigmoid, always=True)
-    ),
+    Lowering(("LOGISTIC", "TANH"), (*QUANTISED, wide_sigmoid_fits), or_table(lower_sigmoid, always=True)),
     Lowering(("HARD_SWISH",), (*QUANTISED, swish_fits, tabulates), or_table(lower_curve, always=True)),
     Lowering(_CURVES, (*QUANTISED, tabulates), or_table(lower_curve, always=True)),
 )
