@@ -7,7 +7,7 @@ A callee lies above all that its callers keep alive while it runs. Entry points 
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from compiler.errors import InputError
 from compiler.integers import round_up
@@ -15,6 +15,7 @@ from compiler.ir.buffer import ALIGNMENT
 from compiler.ir.graph import Graph
 from compiler.memory.plan import Plan
 from compiler.npu.isa import Region
+from compiler.records import record
 from compiler.schedule.steps import CpuStep
 from compiler.selection import describe_peak, select_plan
 from compiler.target.config import Config
@@ -24,7 +25,7 @@ from compiler.tflite.model import Model, Subgraph
 _NAMED_SUBGRAPHS = 4
 
 
-@dataclass(frozen=True)
+@record
 class Part:
     number: int  # of its subgraph in the source
     source: Subgraph
@@ -37,7 +38,7 @@ class Part:
         return self.base + self.plan.size_bytes(Region.ARENA)
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     target: Target
     parts: tuple[Part, ...]  # in the order of the output file

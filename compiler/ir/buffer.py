@@ -1,9 +1,9 @@
 """A buffer is bytes with a purpose and a lifetime. Its address belongs to a plan."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 from compiler.npu.isa import Layout, Region
+from compiler.records import entity, record
 
 ALIGNMENT = 16
 BRICK = 16  # channels
@@ -16,7 +16,7 @@ class Purpose(StrEnum):
     CONSTANT = "constant"
 
 
-@dataclass(frozen=True)
+@record
 class Bricks:
     """NHCWB16: the tensor, seen as rows of `width` pixels of `depth` channels, is stored 16 channels at a time."""
 
@@ -24,7 +24,7 @@ class Bricks:
     depth: int
 
 
-@dataclass(frozen=True)
+@record
 class Lifetime:
     """In stages of the schedule, or in steps of the plan; both inclusive."""
 
@@ -35,7 +35,7 @@ class Lifetime:
         return self.first <= other.last and other.first <= self.last
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Buffer:
     name: str
     purpose: Purpose

@@ -1,6 +1,6 @@
 """From a view and a format to addresses."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from compiler.ir.buffer import BRICK, Bricks
 from compiler.ir.tensor import DType
 from compiler.ir.view import View
 from compiler.npu.isa import Layout
+from compiler.records import record
 
 Triple = tuple[int, int, int]
 
@@ -42,7 +43,7 @@ def stored_bytes(elements: Whole, dtype: DType, bricks: Bricks | None) -> Whole:
     return size
 
 
-@dataclass(frozen=True)
+@record
 class RowWalk:
     """Row y of an operand lies within the `span` elements from `first + y * step`. If its rows do not go forward,
     the step is 0 and the span covers them all."""
@@ -59,7 +60,7 @@ class RowWalk:
         return cls(first, step, span)
 
 
-@dataclass(frozen=True)
+@record
 class FeatureMap:
     """An operand as the NPU's registers describe it. Addresses and strides are in bytes."""
 

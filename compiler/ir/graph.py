@@ -6,15 +6,15 @@ is exempt. Each run of nodes between CPU operators becomes one `ethos-u` operato
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
 from compiler.ir.operations import CpuOperator, Node
 from compiler.ir.tensor import Tensor
+from compiler.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Graph:
     nodes: tuple[Node, ...]
     inputs: tuple[Tensor, ...]

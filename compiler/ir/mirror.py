@@ -1,9 +1,10 @@
 """What a pass must tell verification when an operation no longer writes just one source tensor, as it is."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import NamedTuple
 
 from compiler.ir.tensor import Tensor
+from compiler.records import entity
 
 
 class DroppedChannel(NamedTuple):
@@ -12,7 +13,7 @@ class DroppedChannel(NamedTuple):
     relied_on: bool  # whether that value has gone into a bias
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Mirror(Tensor):
     """A source tensor as `Operation.mirrors` sees it. Its shape is without the dropped channels."""
 

@@ -5,7 +5,7 @@ come out, and nothing of blocks, formats or addresses.
 """
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, field, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from compiler.ir.tensor import Tensor
 from compiler.ir.view import View
 from compiler.npu.isa import ActivationFunction, InputScaling, Rounding
+from compiler.records import entity, record
 
 MAX_EXTENT = 1 << 16  # of one operation, on each axis
 Pair = tuple[int, int]  # y, x
@@ -46,25 +47,25 @@ class Kind(Enum):
         return self in (Kind.CONV, Kind.REDUCE_SUM)
 
 
-@dataclass(frozen=True)
+@record
 class Scale:
     multiplier: int = 1
     shift: int = 0  # to the right
 
 
-@dataclass(frozen=True)
+@record
 class Operand:
     view: View  # height, width, depth
     zero_point: int = 0
 
 
-@dataclass(frozen=True)
+@record
 class Scalar:
     value: int
     zero_point: int = 0
 
 
-@dataclass(frozen=True)
+@record
 class Window:
     taps: Pair = (1, 1)
     stride: Pair = (1, 1)
@@ -80,7 +81,7 @@ class Window:
         return first, first + (count - 1) * self.stride[axis] + self.extent(axis)
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Filters:
     """One filter for each output channel."""
 
@@ -94,7 +95,7 @@ class Filters:
         return Filters(self.weights[part], self.biases[part], self.multipliers[part], self.shifts[part])
 
 
-@dataclass(frozen=True)
+@record
 class Activation:
     """A clamp on stored values, then perhaps a lookup; or a built-in function of int16, and then the clamp.
 
@@ -108,7 +109,7 @@ class Activation:
     function: ActivationFunction = ActivationFunction.CLAMP
 
 
-@dataclass(frozen=True)
+@record
 class Operation:
     kind: Kind
     ifm: Operand
@@ -190,7 +191,7 @@ class Operation:
         )
 
 
-@dataclass(frozen=True)
+@record
 class Copy:
     """Moves stored values between two views of one shape, of any rank. Passes remove or expand every one."""
 
@@ -211,7 +212,7 @@ class Copy:
         return replace(self, source=change(self.source), target=change(self.target))
 
 
-@dataclass(frozen=True)
+@record
 class CpuOperator:
     """A source operator that goes into the output as it came. Its views are whole tensors of the arena."""
 

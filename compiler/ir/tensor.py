@@ -1,12 +1,13 @@
 """A tensor says what values are. Where they lie is the business of views, buffers and plans."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler.records import entity
 from compiler.tflite.model import Quantisation
 
 DType = np.dtype[Any]
@@ -18,7 +19,7 @@ def limits(dtype: DType) -> tuple[int, int]:
     return int(info.min), int(info.max)
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Tensor:
     """Compared by identity: two tensors with the same description still hold different values."""
 

@@ -6,16 +6,17 @@ format the tensor is given later. `compiler.ir.feature_map` turns a view into ad
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from compiler.ir.tensor import DType, Tensor
+from compiler.records import record
 
 
-@dataclass(frozen=True)
+@record
 class View:
     tensor: Tensor
     shape: tuple[int, ...]

@@ -1,3 +1,4 @@
+# cython: infer_types=True
 """Packs buffers into one address space by lifetime.
 
 Two buffers that live together forbid a range of distances between their addresses: usually any at which they would
@@ -7,7 +8,8 @@ top and goes through time, pushing each buffer against either end of a gap, whic
 """
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from array import array
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 from compiler.integers import round_up
@@ -15,14 +17,13 @@ from compiler.ir.buffer import ALIGNMENT, Buffer
 
 # For a pair (a, b): the address of a less that of b must not lie strictly between the two.
 Distances = Mapping[tuple[Buffer, Buffer], tuple[int, int]]
-_Neighbours = list[list[tuple[int, int, int]]]
 _WORK_LIMIT = 40_000  # neighbours looked at, by each search
 _BACKTRACKING = 6  # placements tried, for each buffer
 
 
 def live_bytes(buffers: Sequence[Buffer]) -> list[int]:
     """At each time, counting each buffer whole."""
-    changes = [0] * (max((buffer.lifetime.last for buffer in buffers), default=0) + 2)
+    changes = [0] * (max([buffer.lifetime.last for buffer in buffers], default=0) + 2)
     for buffer in buffers:
         changes[buffer.lifetime.first] += buffer.size_bytes
         changes[buffer.lifetime.last + 1] -= buffer.size_bytes
@@ -43,120 +44,180 @@ def allocate(
 ) -> dict[Buffer, int]:
     if not buffers:
         return {}
-    live, sizes = least_bytes(buffers, overlays), [buffer.size_bytes for buffer in buffers]
-    neighbours, goal = _neighbours(buffers, overlays), max(*live, good_enough)
-    passes = max(effort * _WORK_LIMIT // sum(len(each) + 1 for each in neighbours), 1)
-    pressure = [max(live[buffer.lifetime.first : buffer.lifetime.last + 1]) for buffer in buffers]
-    span = [buffer.lifetime.last - buffer.lifetime.first + 1 for buffer in buffers]
-    indices = range(len(buffers))
-
-    def top(addresses: list[int]) -> int:
-        return max(map(sum, zip(addresses, sizes, strict=True)))
-
-    orders = (
-        sorted(indices, key=lambda i: (-pressure[i], -sizes[i])),
-        sorted(indices, key=lambda i: -sizes[i]),
-        sorted(indices, key=lambda i: -sizes[i] * span[i]),
-    )
-    best = min((_first_fit(order, sizes, neighbours) for order in orders), key=top)
-    in_time = sorted(indices, key=lambda i: (buffers[i].lifetime.first, -span[i], -sizes[i]))
+    live, packer = least_bytes(buffers, overlays), _Packer(buffers, overlays)
+    goal, passes = max(*live, good_enough), max(effort * _WORK_LIMIT // packer.work_of_a_pass, 1)
+    larger = [-buffer.size_bytes for buffer in buffers]
+    longer = [buffer.lifetime.first - buffer.lifetime.last - 1 for buffer in buffers]
+    tighter = [-max(live[buffer.lifetime.first : buffer.lifetime.last + 1]) for buffer in buffers]
+    bulkier = [-size * span for size, span in zip(larger, longer, strict=True)]
+    best = packer.first_fit(_order_by(tighter, larger))
+    for key in (larger, bulkier):
+        if packer.top(best) > max(live):
+            best = min([best, packer.first_fit(_order_by(key))], key=packer.top)
+    in_time = _order_by([buffer.lifetime.first for buffer in buffers], longer, larger)
     failed = goal - ALIGNMENT
     for attempt in range(min(passes // _BACKTRACKING + 1, 8)):
-        if top(best) <= failed + ALIGNMENT:
+        if packer.top(best) <= failed + ALIGNMENT:
             break
-        ceiling = round_up((failed + top(best)) // 2 - ALIGNMENT + 1, ALIGNMENT) if attempt else goal
-        packed = _pack_under(ceiling, in_time, sizes, neighbours, effort * _BACKTRACKING * len(buffers))
+        ceiling = round_up((failed + packer.top(best)) // 2 - ALIGNMENT + 1, ALIGNMENT) if attempt else goal
+        packed = packer.pack_under(ceiling, in_time, effort * _BACKTRACKING * len(buffers))
         best, failed = (packed, failed) if packed else (best, ceiling)
-    if top(best) > goal:
-        best = _reorder(best, goal, sizes, neighbours, min(passes, 200 * effort))
+    if packer.top(best) > goal:
+        best = packer.climb(best, goal, min(passes, 200 * effort))
     return dict(zip(buffers, best, strict=True))
 
 
-def _neighbours(buffers: Sequence[Buffer], overlays: Distances) -> _Neighbours:
-    """For each buffer: another that lives with it, and the distances above that one at which it cannot lie."""
-    neighbours: _Neighbours = [[] for _ in buffers]
-    alive: list[int] = []
-    for index in sorted(range(len(buffers)), key=lambda i: buffers[i].lifetime.first):
-        buffer = buffers[index]
-        alive = [other for other in alive if buffers[other].lifetime.last >= buffer.lifetime.first]
-        for other in alive:
-            low, high = -buffer.size_bytes, buffers[other].size_bytes
-            if (buffer, buffers[other]) in overlays:
-                low, high = overlays[buffer, buffers[other]]
-            elif (reverse := overlays.get((buffers[other], buffer))) is not None:
-                low, high = -reverse[1], -reverse[0]
-            neighbours[index].append((other, low, high))
-            neighbours[other].append((index, -high, -low))
-        alive.append(index)
-    return neighbours
+def _order_by(*keys: list[int]) -> list[int]:
+    return [entry[-1] for entry in sorted(zip(*keys, range(len(keys[0])), strict=True))]
 
 
-def _gaps(index: int, addresses: list[int], neighbours: _Neighbours, highest: int) -> Iterator[tuple[int, int]]:
-    """The lowest and highest address of each range that a buffer can take."""
-    start = 0
-    taken = sorted(
-        [(addresses[n] + low, addresses[n] + high) for n, low, high in neighbours[index] if addresses[n] >= 0]
-    )
-    for low, high in taken:
-        if start <= min(low, highest):
-            yield start, min(low, highest)
-        start = max(start, high)
-    if start <= highest:
-        yield start, highest
+class _Item:
+    """A buffer, and where it lies in the packing that is being tried."""
+
+    def __init__(self, index: int, size_bytes: int) -> None:
+        self.index, self.size_bytes, self.address = index, size_bytes, -1
+        self.neighbours: list[_Neighbour] = []
 
 
-def _first_fit(order: list[int], sizes: list[int], neighbours: _Neighbours) -> list[int]:
-    addresses = [-1] * len(order)
-    for index in order:
-        addresses[index] = next(_gaps(index, addresses, neighbours, 1 << 60))[0]
-    return addresses
+class _Neighbour:
+    """Another that lives with it, and the distances above that one between which it cannot lie."""
+
+    item: _Item
+    low: int
+    high: int
 
 
-def _pack_under(
-    ceiling: int, order: list[int], sizes: list[int], neighbours: _Neighbours, tries: int
-) -> list[int] | None:
-    """Depth first. When a buffer finds no place, it goes back to the last one that was in its way."""
-    addresses, rank = [-1] * len(order), {index: depth for depth, index in enumerate(order)}
-    untried: list[list[int]] = []
-    blamed: list[set[int]] = []
-    while len(untried) < len(order):
-        index = order[len(untried)]
-        highest = ceiling - sizes[index]
-        ends = {end for gap in _gaps(index, addresses, neighbours, highest) for end in gap}
-        untried.append(sorted(ends, key=lambda address: (-min(address, highest - address), -address)))
-        blamed.append({rank[n] for n, _, _ in neighbours[index] if addresses[n] >= 0})
-        while not untried[-1]:
-            if not blamed[-1]:
+def _keep_apart(item: _Item, other: _Item, low: int, high: int) -> None:
+    neighbour = _Neighbour.__new__(_Neighbour)
+    neighbour.item, neighbour.low, neighbour.high = other, low, high
+    item.neighbours.append(neighbour)
+
+
+class _Packer:
+    """Orders are lists of indices, and packings are lists of addresses by index."""
+
+    def __init__(self, buffers: Sequence[Buffer], overlays: Distances) -> None:
+        self._items = [_Item(index, buffer.size_bytes) for index, buffer in enumerate(buffers)]
+        self._lows, self._highs = memoryview(array("q", [0] * len(buffers))), memoryview(array("q", [0] * len(buffers)))
+        self.work_of_a_pass = len(buffers)
+        self._find_neighbours(buffers, overlays)
+
+    def _find_neighbours(self, buffers: Sequence[Buffer], overlays: Distances) -> None:
+        closer: dict[Buffer, dict[Buffer, tuple[int, int]]] = {}
+        for (a, b), (low, high) in overlays.items():
+            closer.setdefault(a, {})[b], closer.setdefault(b, {})[a] = (low, high), (-high, -low)
+        lasts = [buffer.lifetime.last for buffer in buffers]
+        alive: list[_Item] = []
+        for index in _order_by([buffer.lifetime.first for buffer in buffers]):
+            item, first, own = self._items[index], buffers[index].lifetime.first, closer.get(buffers[index])
+            alive = [other for other in alive if lasts[other.index] >= first]
+            for other in alive:
+                low, high = -item.size_bytes, other.size_bytes
+                if own is not None and buffers[other.index] in own:
+                    low, high = own[buffers[other.index]]
+                _keep_apart(item, other, low, high)
+                _keep_apart(other, item, -high, -low)
+            self.work_of_a_pass += 2 * len(alive)
+            alive.append(item)
+
+    def top(self, addresses: list[int]) -> int:
+        return self._score(addresses, 0)[0]
+
+    def first_fit(self, order: list[int]) -> list[int]:
+        for item in self._items:
+            item.address = -1
+        for index in order:
+            item, start = self._items[index], 0
+            for taken in range(self._find_taken(item)):
+                if start <= self._lows[taken]:
+                    break
+                start = max(start, self._highs[taken])
+            item.address = start
+        return [item.address for item in self._items]
+
+    def pack_under(self, ceiling: int, order: list[int], tries: int) -> list[int] | None:
+        """Depth first. When a buffer finds no place, it goes back to the last one that was in its way."""
+        for item in self._items:
+            item.address = -1
+        rank = {index: depth for depth, index in enumerate(order)}
+        untried: list[list[int]] = []
+        blamed: list[set[int]] = []
+        while len(untried) < len(order):
+            item = self._items[order[len(untried)]]
+            untried.append(self._gap_ends(item, ceiling - item.size_bytes))
+            blamed.append({rank[each.item.index] for each in item.neighbours if each.item.address >= 0})
+            while not untried[-1]:
+                if not blamed[-1]:
+                    return None
+                back = max(blamed[-1])
+                blamed[back] |= blamed[-1] - {back}
+                for undone in order[back : len(untried)]:
+                    item = self._items[undone]
+                    item.address = -1
+                del untried[back + 1 :], blamed[back + 1 :]
+            item = self._items[order[len(untried) - 1]]
+            item.address = untried[-1].pop()
+            tries -= 1
+            if tries < 0:
                 return None
-            back = max(blamed[-1])
-            blamed[back] |= blamed[-1] - {back}
-            for undone in order[back : len(untried)]:
-                addresses[undone] = -1
-            del untried[back + 1 :], blamed[back + 1 :]
-        addresses[order[len(untried) - 1]] = untried[-1].pop()
-        if (tries := tries - 1) < 0:
-            return None
-    return addresses
+        return [item.address for item in self._items]
 
+    def climb(self, addresses: list[int], goal: int, tries: int) -> list[int]:
+        """From the order of the addresses given."""
+        order, best, chance = _order_by(addresses), self._score(addresses, goal), random.Random(0)
+        for _ in range(tries):
+            if best[0] <= goal:
+                break
+            # Let a buffer that sticks out, or one that is in its way, go ahead of a neighbour.
+            moved = chance.choice([self._items[i] for i in order if self._end(addresses, i) > goal])
+            for _ in range(chance.randrange(3)):
+                moved = chance.choice(moved.neighbours).item
+            changed = order.copy()
+            changed.remove(moved.index)
+            changed.insert(changed.index(chance.choice(moved.neighbours).item.index), moved.index)
+            attempt = self.first_fit(changed)
+            if (result := self._score(attempt, goal)) <= best:
+                best, order, addresses = result, changed, attempt
+        return addresses
 
-def _reorder(addresses: list[int], goal: int, sizes: list[int], neighbours: _Neighbours, tries: int) -> list[int]:
-    """Climbs from the order of the addresses given. All that sticks out counts, so that partial progress does too."""
+    def _end(self, addresses: list[int], index: int) -> int:
+        item, address = self._items[index], addresses[index]
+        return address + item.size_bytes
 
-    def score(addresses: list[int]) -> tuple[int, int]:
-        ends = [address + size for address, size in zip(addresses, sizes, strict=True)]
-        return max(ends), sum(end - goal for end in ends if end > goal)
+    def _score(self, addresses: list[int], goal: int) -> tuple[int, int]:
+        """The top, and then all that sticks out, so that partial progress counts too."""
+        top = excess = 0
+        for index in range(len(addresses)):
+            end = self._end(addresses, index)
+            top, excess = max(top, end), excess + max(end - goal, 0)
+        return top, excess
 
-    order, best, chance = sorted(range(len(sizes)), key=addresses.__getitem__), score(addresses), random.Random(0)
-    for _ in range(tries):
-        if best[0] <= goal:
-            break
-        # Let a buffer that sticks out, or one that is in its way, go ahead of a neighbour.
-        moved = chance.choice([i for i in order if addresses[i] + sizes[i] > goal])
-        for _ in range(chance.randrange(3)):
-            moved = chance.choice(neighbours[moved])[0]
-        changed = [i for i in order if i != moved]
-        changed.insert(changed.index(chance.choice(neighbours[moved])[0]), moved)
-        attempt = _first_fit(changed, sizes, neighbours)
-        if (result := score(attempt)) <= best:
-            best, order, addresses = result, changed, attempt
-    return addresses
+    def _gap_ends(self, item: _Item, highest: int) -> list[int]:
+        """The lowest and highest address of each range that it can take, with those nearest the middle first."""
+        ends, start, count = set(), 0, self._find_taken(item)
+        for taken in range(count + 1):
+            stop = min(self._lows[taken], highest) if taken < count else highest
+            if start <= stop:
+                ends.add((min(start, highest - start), start))
+                ends.add((min(stop, highest - stop), stop))
+            if taken < count:
+                start = max(start, self._highs[taken])
+        return [address for _, address in sorted(ends, reverse=True)]
+
+    def _find_taken(self, item: _Item) -> int:
+        """Lists the ranges that its neighbours forbid, in rising order, and gives their number. A Shell sort."""
+        count = 0
+        for each in item.neighbours:
+            if each.item.address >= 0:
+                self._lows[count], self._highs[count] = each.item.address + each.low, each.item.address + each.high
+                count += 1
+        step = count
+        while step > 1:
+            step = step // 4 | 1
+            for last in range(step, count):
+                low, high, at = self._lows[last], self._highs[last], last
+                while at >= step and self._lows[at - step] > low:
+                    self._lows[at], self._highs[at] = self._lows[at - step], self._highs[at - step]
+                    at -= step
+                self._lows[at], self._highs[at] = low, high
+        return count

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, groupby, repeat
 from typing import NamedTuple
 
@@ -18,12 +18,13 @@ from compiler.npu.blocks import is_single_row
 from compiler.npu.commands import Command, DmaCommand, KernelCommand, Span
 from compiler.npu.emit import HEADER_BYTES, emit_payload
 from compiler.npu.isa import SHRAM_DMA_REGION, Region
+from compiler.records import record
 from compiler.schedule.options import staging_region
 from compiler.schedule.steps import CpuStep, Kernel, Step
 from compiler.target.memories import MemoryKind, Target
 
 
-@dataclass(frozen=True)
+@record
 class NpuOperator:
     operations: tuple[Operation, ...]
     payload: bytes
@@ -37,7 +38,7 @@ class Point(NamedTuple):
     is_simulated: bool  # otherwise the cycles are the search's own estimate
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     target: Target
     steps: tuple[Step, ...]

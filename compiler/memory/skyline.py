@@ -1,41 +1,72 @@
+# cython: infer_types=True, wraparound=False, initializedcheck=False
 """For each address, the last step that uses it so far. A weight buffer goes wherever it can be filled soonest."""
 
-from bisect import bisect_left, bisect_right
-from typing import NamedTuple
+from array import array
 
 IN_USE = 1 << 60  # by a buffer whose last step is still to come
+_IN_USE = IN_USE  # the .pxd makes a C variable of this, which Python could not import
 
 
-class Skyline(NamedTuple):
-    starts: list[int]  # of segments, rising from 0; the last is the top of the memory
-    steps: list[int]  # for each segment; the last is always IN_USE
+class Skyline:
+    def __init__(self, size_bytes: int) -> None:
+        # Of segments. The starts rise from 0, and the last is the top of the memory, which is always in use.
+        self._starts = memoryview(array("q", (0, size_bytes)))
+        self._steps = memoryview(array("q", (-1 if size_bytes else IN_USE, IN_USE)))
+        self._count = 2 if size_bytes else 1
+        self.found_at = self.found_free_after = 0
 
-    @classmethod
-    def empty(cls, size_bytes: int) -> "Skyline":
-        return cls([0, size_bytes], [-1, IN_USE]) if size_bytes else cls([0], [IN_USE])
+    def copy(self, other: "Skyline") -> None:
+        self._reserve(other._count)
+        self._count = other._count
+        for index in range(self._count):
+            self._starts[index], self._steps[index] = other._starts[index], other._steps[index]
 
-    def use(self, start: int, size_bytes: int, until: int) -> "Skyline":
-        starts, steps, end = self.starts, self.steps, start + size_bytes
-        below, above = bisect_left(starts, start), bisect_right(starts, end)
-        return Skyline([*starts[:below], start, end, *starts[above:]], [*steps[:below], until, *steps[above - 1 :]])
+    def use(self, start: int, size_bytes: int, until: int) -> None:
+        end = start + size_bytes
+        below, above = self._count_below(start), self._count_below(end + 1)
+        after, shift = self._steps[above - 1], below + 2 - above
+        self._reserve(self._count + shift)
+        for moved in range(self._count - above if shift else 0):
+            index = above + moved if shift < 0 else self._count - 1 - moved
+            self._starts[index + shift], self._steps[index + shift] = self._starts[index], self._steps[index]
+        self._starts[below], self._steps[below] = start, until
+        self._starts[below + 1], self._steps[below + 1] = end, after
+        self._count += shift
 
-    def settled(self, step: int) -> "Skyline":
+    def settle(self, step: int) -> None:
         """Steps up to this one no longer need telling apart, which keeps the segments few."""
-        steps = [each if each > step else step for each in self.steps]
-        kept = [i for i, each in enumerate(steps) if not i or each != steps[i - 1]]
-        return Skyline([self.starts[i] for i in kept], [steps[i] for i in kept])
+        kept = 0
+        for index in range(self._count):
+            until = max(self._steps[index], step)
+            if not kept or until != self._steps[kept - 1]:
+                self._starts[kept], self._steps[kept] = self._starts[index], until
+                kept += 1
+        self._count = kept
 
-    def find(self, size_bytes: int, settled: int) -> tuple[int, int] | None:
-        """The last step that uses the place that is free soonest, and the lowest such address. Any place that is free
-        after step `settled` will do."""
-        starts, steps = self.starts, self.steps
-        best, address, first = IN_USE, 0, 0
-        while starts[first] + size_bytes <= starts[-1]:
-            window = steps[first : bisect_left(starts, starts[first] + size_bytes, first)]
-            busy = max(window)
-            if busy < best:
-                best, address = busy, starts[first]
-                if busy <= settled:
+    def find(self, size_bytes: int, settled: int) -> bool:
+        """Whether there is room. If so, `found_at` is the lowest of the places that are free soonest, and
+        `found_free_after` the last step that uses it. Any place that is free after step `settled` will do."""
+        self.found_free_after, first, top = _IN_USE, 0, self._starts[self._count - 1]
+        while self._starts[first] + size_bytes <= top:
+            busiest = index = first
+            while self._starts[index] < self._starts[first] + size_bytes:
+                if self._steps[index] > self._steps[busiest]:
+                    busiest = index
+                index += 1
+            if self._steps[busiest] < self.found_free_after:
+                self.found_free_after, self.found_at = self._steps[busiest], self._starts[first]
+                if self.found_free_after <= settled:
                     break
-            first += window.index(busy) + 1  # no place that includes that segment can do better
-        return (best, address) if best < IN_USE else None
+            first = busiest + 1  # no place that includes that segment can do better
+        return self.found_free_after < _IN_USE
+
+    def _count_below(self, address: int) -> int:
+        count = 0
+        while count < self._count and self._starts[count] < address:
+            count += 1
+        return count
+
+    def _reserve(self, count: int) -> None:
+        while len(self._starts) < count:
+            self._starts = memoryview(array("q", bytes(self._starts) * 4))
+            self._steps = memoryview(array("q", bytes(self._steps) * 4))

@@ -5,18 +5,18 @@ Each variable is an input of the NPU operators, whose base pointer is a region o
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from compiler.integers import round_up
 from compiler.ir.buffer import ALIGNMENT
 from compiler.ir.graph import Graph
 from compiler.ir.tensor import Tensor
+from compiler.records import record
 
 FIRST_STATE_REGION = 3
 MAX_STATE_FILLS = 5  # the hardware has eight regions
 
 
-@dataclass(frozen=True)
+@record
 class StatePlan:
     variables: tuple[tuple[int, int], ...]  # the fill byte and the size of each, by region from FIRST_STATE_REGION
     places: Mapping[Tensor, tuple[int, int]]  # region and address

@@ -1,26 +1,25 @@
 """The operations of a stream once every address is final."""
 
-from dataclasses import dataclass
-
 from compiler.ir.feature_map import FeatureMap
 from compiler.ir.operations import Operation
 from compiler.npu.blocks import Block
+from compiler.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Span:
     region: int  # SHRAM_DMA_REGION stands for SHRAM
     address: int
     length: int
 
 
-@dataclass(frozen=True)
+@record
 class DmaCommand:
     source: Span
     target: Span
 
 
-@dataclass(frozen=True)
+@record
 class KernelCommand:
     operation: Operation
     block: Block

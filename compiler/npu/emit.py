@@ -8,11 +8,12 @@ from compiler.ir.feature_map import FeatureMap
 from compiler.ir.operations import Kind, Operand, Operation, Scalar
 from compiler.ir.tensor import INT16, INT32, limits
 from compiler.npu import isa
-from compiler.npu.blocks import has_wide_accumulators, shram_layout
+from compiler.npu.blocks import has_wide_accumulators
 from compiler.npu.commands import Command, DmaCommand, KernelCommand
 from compiler.npu.hazards import Waits, block_dependency
 from compiler.npu.isa import ActivationFunction, ClipRange, DriverAction, ElementwiseMode, InputScaling, Op, PoolMode
 from compiler.npu.registers import RegisterWriter
+from compiler.npu.shram import Shram
 from compiler.npu.weights.order import Traversal
 from compiler.target.accelerators import Accelerator
 
@@ -81,9 +82,9 @@ def _set_kernel(out: RegisterWriter, command: KernelCommand, npu: Accelerator) -
     for axis, size, side in zip(("HEIGHT", "WIDTH", "DEPTH"), command.ofm.shape, sides, strict=True):
         out.set(f"OFM_{axis}_M1", size)
         out.set(f"OFM_BLK_{axis}_M1", side)
-    shram = shram_layout(operation, npu, *sides, block.traversal)
-    out.set("IFM_IB_END", shram.input_end)
-    out.set("AB_START", shram.accumulator_start)
+    shram = Shram(operation, block.traversal, npu)
+    out.set("IFM_IB_END", shram.input_end(*sides))
+    out.set("AB_START", shram.accumulator_start(*sides))
     out.set("ACC_FORMAT", isa.Accumulator.INT40 if has_wide_accumulators(operation) else isa.Accumulator.INT32)
     _set_activation(out, command, npu)
 
@@ -109,7 +110,7 @@ def _set_kernel(out: RegisterWriter, command: KernelCommand, npu: Accelerator) -
         height, width, depth = (own != full for own, full in zip(command.ifm2.shape, command.ofm.shape, strict=True))
         out.set_fields("IFM2_BROADCAST", height=height, width=width, depth=depth, swap_operands=operation.swapped)
         _set_feature_map(out, "IFM2", command.ifm2, operation.ifm2)
-        out.set("IFM2_IB_START", shram.ifm2_start)
+        out.set("IFM2_IB_START", shram.ifm2_start(*sides))
 
 
 def _element_fields(feature_map: FeatureMap) -> dict[str, int]:

@@ -1,16 +1,17 @@
 """Filters as the NPU reads them."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from compiler.ir.operations import Filters
 from compiler.npu.weights.encoder import encode_stream
 from compiler.npu.weights.order import WeightOrder, reorder
 from compiler.npu.weights.scales import encode_scales
+from compiler.records import record
 
 SCALE_RECORD_BYTES = 10
 
 
-@dataclass(frozen=True)
+@record
 class EncodedWeights:
     """One depth slice: its scale records and then its weight stream, so that one DMA moves both."""
 

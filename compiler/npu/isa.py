@@ -3,8 +3,9 @@
 A command word is `code | param << 16`. Codes with the CMD1 bit take a 32-bit payload word as well.
 """
 
-from dataclasses import dataclass
 from enum import IntEnum
+
+from compiler.records import record
 
 CMD1 = 0x4000
 MAX_KERNEL_OPERATIONS = 2  # unfinished at once
@@ -105,7 +106,7 @@ class ClipRange(IntEnum):
     INT16 = 5
 
 
-@dataclass(frozen=True)
+@record
 class Register:
     name: str  # a name ending in _M1 holds its value less one
     code: int  # the low 16 bits of the command word

@@ -1,3 +1,4 @@
+# cython: infer_types=True
 """Where to cut the graph into stages, and how tall their stripes are, for a budget of SRAM.
 
 Every cascade worth having is measured once. For a budget, the fastest chain of those that fit is a shortest path. The
@@ -6,17 +7,11 @@ figures here are rough, and only choose what is then planned in full.
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
-from itertools import accumulate
-
-import numpy as np
+from itertools import accumulate, pairwise
 
 from compiler.integers import ceil_div
-from compiler.ir.graph import Graph
-from compiler.memory.overlays import lead_bytes
-from compiler.memory.storage import Storage, find_storage
-from compiler.schedule.prices import Prices, Striping
-from compiler.schedule.stripes import Cascade, Stage, can_cascade, is_same_layer, pacemaker_rows
+from compiler.schedule.prices import CascadePrice, Prices, Striping
+from compiler.schedule.stripes import Cascade, Flows, Stage, can_cascade, is_same_layer, pacemaker_rows
 
 _LONGEST_CASCADE = 400  # operations
 _MOST_LAYERS = 24
@@ -26,63 +21,78 @@ _QUIET_REACH = 3  # how far a cascade is followed through operations that are al
 _HEIGHTS_TRIED = 2  # for a budget: the tallest stripes that fit, and the next, which leave more room for weights
 
 
-@dataclass(frozen=True)
 class _Measured:
-    stage: Stage
-    size_bytes: int
-    stripings: tuple[Striping, ...]
+    def __init__(self, rows: int, size_bytes: int, stripings: list[Striping]) -> None:
+        self.rows, self.size_bytes, self.stripings = rows, size_bytes, stripings
+        self.price: CascadePrice | None = None  # most never fit a budget at which they would help
 
 
 class Cuts:
-    def __init__(self, graph: Graph, preserve_inputs: bool, prices: Prices) -> None:
-        self._graph, self._prices = graph, prices
-        self._storage = find_storage(graph, preserve_inputs, range(len(graph.nodes)))
+    def __init__(self, flows: Flows, prices: Prices) -> None:
+        graph = flows.graph
+        self._graph, self._flows, self._prices, self._storage = graph, flows, prices, flows.storage
+        self._can_cascade = [can_cascade(node) for node in graph.nodes]
+        # Whether a new layer starts at each position. A cut among the parts of one layer is of no use.
+        self._is_boundary = [True, *[not is_same_layer(*pair) for pair in pairwise(graph.nodes)], True]
+        self._uncut = [prices.whole(position) for position in range(len(graph.nodes))]
         self._dying: dict[int, int] = defaultdict(int)
         changes = [0] * (len(graph.nodes) + 2)
         for home in set(self._storage.values()):
-            self._dying[home.last] += home.size_bytes()
-            changes[max(home.first, 0)] += home.size_bytes()
-            changes[home.last + 1] -= home.size_bytes()
+            self._dying[home.last] += home.dense_bytes
+            changes[max(home.first, 0)] += home.dense_bytes
+            changes[home.last + 1] -= home.dense_bytes
         self._whole = list(accumulate(changes))[: len(graph.nodes)]  # bytes at each position, with nothing cut
+        self.uncut_bytes = max(self._whole, default=0)
         self._floor = self._unavoidable()
         self._cascades: list[dict[int, list[_Measured]]] = [defaultdict(list) for _ in graph.nodes]  # by last, first
         self._measure_all()
 
-    @property
-    def uncut_bytes(self) -> int:
-        return max(self._whole, default=0)
-
     def least_bytes(self) -> int:
         least = [0]
         for last, by_first in enumerate(self._cascades):
-            ways = (max(least[first], each.size_bytes) for first, found in by_first.items() for each in found)
-            least.append(min([max(least[last], self._whole[last]), *ways]))
+            size_bytes = max(least[last], self._whole[last])
+            for first, found in by_first.items():
+                for each in found:
+                    size_bytes = min(size_bytes, max(least[first], each.size_bytes))
+            least.append(size_bytes)
         return least[-1]
 
     def fastest(self, budget: float) -> tuple[Stage, ...]:
         """The budget is at least `least_bytes()`."""
-        best: list[tuple[float, Stage | None]] = [(0, None)]
-        cramped = [0, *accumulate(size + self._prices.comfort(p) > budget for p, size in enumerate(self._whole))]
+        fewest = [0.0]  # cycles, up to each position
+        choices: list[tuple[int, int | None]] = []  # the first position and rows of the stage that ends at each
+        cramped = -1  # the last position so far that has no room to stage its weights
         for last, by_first in enumerate(self._cascades):
+            uncut = self._uncut[last]
             room = budget - self._whole[last]
-            choice = (best[last][0] + self._prices.whole(last, room) if room >= 0 else math.inf, Stage(last, last))
+            cramped = last if room < uncut.comfort else cramped
+            best = fewest[last] + uncut.cycles(room) if room >= 0 else math.inf
+            choices.append((last, None))
             for first, found in by_first.items():
-                if cramped[last + 1] > cramped[first] and best[first][0] < choice[0]:
-                    for each in [each for each in found if each.size_bytes <= budget][:_HEIGHTS_TRIED]:
-                        cycles = best[first][0] + self._prices.cascade(each.stripings, budget - each.size_bytes)
-                        choice = (cycles, each.stage) if cycles < choice[0] else choice
-            best.append(choice)
-        stages: list[Stage] = []
-        while stage := best[stages[-1].first if stages else -1][1]:
-            stages.append(stage)
+                before, tried = fewest[first], 0
+                if first > cramped or before >= best:
+                    continue
+                for each in found:
+                    if each.size_bytes <= budget and tried < _HEIGHTS_TRIED:
+                        tried += 1
+                        if each.price is None:
+                            each.price = CascadePrice([self._prices.striped(one) for one in each.stripings])
+                        if (cycles := before + each.price.cycles(budget - each.size_bytes)) < best:
+                            best, choices[last] = cycles, (first, each.rows)
+            fewest.append(best)
+        stages, last = [], len(choices) - 1
+        while last >= 0:
+            first, rows = choices[last]
+            stages.append(Stage(first, last, rows))
+            last = first - 1
         return tuple(reversed(stages))
 
     def _unavoidable(self) -> int:
         """The inputs, the outputs, and what any node holds that cannot be cut."""
         homes = set(self._storage.values())
-        inputs = sum(home.size_bytes() for home in homes if home.first < 0)
-        outputs = sum(home.size_bytes() for home in homes if home.last == len(self._whole))
-        rigid = (size for size, node in zip(self._whole, self._graph.nodes, strict=True) if not can_cascade(node))
+        inputs = sum(home.dense_bytes for home in homes if home.first < 0)
+        outputs = sum(home.dense_bytes for home in homes if home.last == len(self._whole))
+        rigid = (size for size, can in zip(self._whole, self._can_cascade, strict=True) if not can)
         return max(inputs, outputs, *rigid)
 
     def _measure_all(self) -> None:
@@ -91,47 +101,37 @@ class Cuts:
 
         work = min(_WORK_PER_NODE * len(self._whole), _WORK_LIMIT * 3 // 4)
         for last in sorted(range(len(self._whole)), key=pressure, reverse=True):
-            node = self._graph.nodes[last]
             if pressure(last) <= self._floor or work > _WORK_LIMIT:
                 break
-            if can_cascade(node) and self._is_boundary(last + 1):
+            if self._can_cascade[last] and self._is_boundary[last + 1]:
                 for rows in _stripe_heights(pacemaker_rows(self._graph, last)):
                     found = sum(map(len, self._cascades[last].values()))
                     work += self._measure(last, rows)
                     if 0 < found == sum(map(len, self._cascades[last].values())):
                         break  # thinner stripes have stopped saving anything
 
-    def _is_boundary(self, position: int) -> bool:
-        """Whether a new layer starts here. A cut among the parts of one layer is of no use."""
-        if not 0 < position < len(self._whole):
-            return True
-        before, after = self._graph.nodes[position - 1 : position + 1]
-        return not is_same_layer(before, after)
-
     def _measure(self, last: int, rows: int) -> int:
-        cascade = Cascade(self._graph, self._storage, last, rows, upward=False)
-        held, smallest, layers, quiet = self._whole[last], math.inf, 0, 0
-        stripings: tuple[Striping, ...] = ()
+        cascade = Cascade(self._flows, last, rows, False)
+        held = uncut = self._whole[last]
+        smallest, layers, quiet = self.uncut_bytes, 0, 0
+        stripings: list[Striping] = []
         for first in range(last, max(last - _LONGEST_CASCADE, -1), -1):
-            if not can_cascade(self._graph.nodes[first]):
+            if not self._can_cascade[first]:
                 break
-            cascade.extend()
-            heights = np.diff(cascade.done[first])
-            stripings = (Striping(first, int(heights.max()), int(np.count_nonzero(heights))), *stripings)
-            held += self._dying[first] if first < last else 0
-            if not self._is_boundary(first):
+            stripings.insert(0, cascade.extend())
+            held, uncut = held + (self._dying[first] if first < last else 0), max(uncut, self._whole[first])
+            if not self._is_boundary[first]:
                 continue
             layers, quiet = layers + 1, quiet + 1 if self._whole[first] <= self._floor else 0
-            rolling = sum(home.size_bytes(size) for home, size in cascade.rings.items())
-            size = held - sum(map(Storage.size_bytes, cascade.rings)) + rolling
+            size = held - cascade.unrolled_bytes + cascade.ring_bytes
             if overlay := cascade.overlay():
-                output, source = overlay.output.size_bytes(), overlay.input.size_bytes()
-                size -= output + source - max(source + min(lead_bytes(overlay), output), output)
+                output, source = overlay.output.dense_bytes, overlay.input.dense_bytes
+                size -= output + source - max(source + min(overlay.lead_bytes(None, None), output), output)
             taller = self._cascades[last][first]
-            if size < min([max(self._whole[first : last + 1]), *(each.size_bytes for each in taller)]):
-                taller.append(_Measured(Stage(first, last, rows), size, stripings))
+            if size < (taller[-1].size_bytes if taller else uncut):
+                taller.append(_Measured(rows, size, stripings.copy()))
             smallest = min(smallest, size)
-            if rolling >= min(smallest, self.uncut_bytes) or layers == _MOST_LAYERS or quiet >= _QUIET_REACH:
+            if cascade.ring_bytes >= smallest or layers == _MOST_LAYERS or quiet >= _QUIET_REACH:
                 break
         return len(stripings)
 

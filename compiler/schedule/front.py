@@ -5,23 +5,21 @@ It is built without looking at the limit, so a larger limit only ever adds candi
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 
 from compiler.integers import round_up
 from compiler.ir.buffer import ALIGNMENT, BRICK
 from compiler.ir.graph import Graph
 from compiler.ir.operations import CpuOperator, Operation
-from compiler.memory.arena import Arena, plan_arena
-from compiler.memory.storage import find_storage
+from compiler.memory.arena import Arena, ArenaPlanner
 from compiler.npu.isa import Region
+from compiler.records import entity
 from compiler.schedule.block_costs import Home
 from compiler.schedule.cuts import Cuts
 from compiler.schedule.options import OptionStore, staging_region
 from compiler.schedule.order import reorder, stand_rows_upright
 from compiler.schedule.prices import Prices
 from compiler.schedule.steps import CpuStep, Kernel, Step
-from compiler.schedule.stripes import Stage
 from compiler.schedule.timeline import Outcome, Run, Timeline
 from compiler.schedule.weights import depth_slices
 from compiler.target.memories import MemoryKind, Target
@@ -45,7 +43,7 @@ _STAGING_SHARE = 0.25
 _LEAST_STAGING_BYTES = 12 * 1024
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Candidate:
     arena: Arena
     budget: int  # bytes of the region where weights are staged, feature maps included
@@ -58,16 +56,18 @@ class Candidate:
 class Scheduler:
     def __init__(self, graph: Graph, target: Target, preserve_inputs: bool) -> None:
         graph = stand_rows_upright(reorder(graph))
-        self._graph, self._target, self._preserve_inputs = graph, target, preserve_inputs
+        self._graph, self._target = graph, target
         self._options = OptionStore(graph, target)
-        self._storage = find_storage(graph, preserve_inputs, range(len(graph.nodes)))
+        planner = ArenaPlanner(graph, preserve_inputs)
+        self._flows = planner.all_interleaved
         self._prices = Prices(graph, self._options, self._usual_homes, target)
         self._coarseness = len(graph.nodes) / _NODES_FOR_DOUBLING
-        self._arena = cache(self._plan_arena)
+        self._arena = cache(planner.plan)
+        self._timeline = cache(lambda arena: Timeline(graph, self._options, self._prices, arena, target))
 
     def front(self) -> list[Candidate]:
         """By rising SRAM and falling cycles."""
-        cuts = Cuts(self._graph, self._preserve_inputs, self._prices)
+        cuts = Cuts(self._flows, self._prices)
         cached = staging_region(self._target) == Region.FAST_SCRATCH
         found = list(self._with_cache(cuts) if cached else self._in_one_arena(cuts))
         front: list[Candidate] = []
@@ -90,7 +90,7 @@ class Scheduler:
             arenas.append(self._arena(cuts.fastest(budget), 0, _EFFORT_AT_THE_FLOOR if budget == floor else 1))
             # The cuts know nothing of fetching ahead, so tighter ones with the extra room for weights may do better.
             rivals = [arenas[-1], *([leader.arena, arenas[-2]] if leader and leader.steps < _HUGE_STEPS else ())]
-            tried = [self._candidate(arena, budget) for arena in {id(each): each for each in rivals}.values()]
+            tried = [self._candidate(arena, budget) for arena in dict.fromkeys(rivals)]
             yield from tried
             leader = min(tried, key=lambda each: (each.budget > budget, each.cycles))
             if leader.cycles <= roomiest.cycles * (DOUBT if leader.steps > _HUGE_STEPS else _NEAR_ENOUGH):
@@ -102,7 +102,7 @@ class Scheduler:
         nodes, floor = range(len(self._graph.nodes)), cuts.least_bytes()
         ceiling = self._target.memory_mode.cache_bytes
         if ceiling is None:
-            ceiling = cuts.uncut_bytes + sum(self._prices.weight_bytes(position) for position in nodes)
+            ceiling = cuts.uncut_bytes + sum(self._prices.whole(position).weight_bytes for position in nodes)
         ceiling = ceiling // ALIGNMENT * ALIGNMENT
         uncut = cuts.fastest(math.inf)
         yield self._candidate(self._arena(cuts.fastest(floor) if self._is_sram(Region.ARENA) else uncut, 0, 1), 0)
@@ -123,7 +123,7 @@ class Scheduler:
     def realise(self, candidate: Candidate) -> tuple[Step, ...]:
         """Plays the candidate again with its weights really encoded, so it keeps to its budget."""
         steps: list[Step] = []
-        for run in self._timeline(candidate.arena, encode=True).play(candidate.budget).runs:
+        for run in self._timeline(candidate.arena).realise(candidate.budget):
             if isinstance(run, Run):
                 steps += self._kernels(run)
             elif isinstance(node := self._graph.nodes[candidate.arena.stages[run].first], CpuOperator):
@@ -142,7 +142,7 @@ class Scheduler:
 
     def _candidate(self, arena: Arena, budget: int) -> Candidate:
         region = staging_region(self._target) or Region.ARENA
-        outcome = self._timeline(arena, encode=False).play(max(budget, arena.size_bytes(region)))
+        outcome = self._timeline(arena).estimate(max(budget, arena.size_bytes(region)))
         budget = max(arena.size_bytes(region), outcome.staging_top)
         sizes = {Region.FAST_SCRATCH: 0, Region.ARENA: arena.size_bytes()} | {region: budget}
         sizes[Region.ARENA] += arena.state.size_bytes
@@ -157,10 +157,10 @@ class Scheduler:
     def _constant_bytes(self, outcome: Outcome) -> int:
         """Of weights and other constants, each counted once however many operations share it."""
         sizes: dict[object, int] = {}
-        for run in (run for run in outcome.runs if isinstance(run, Run)):
-            node = self._graph.nodes[run.position]
+        for position, option in outcome.options.items():
+            node = self._graph.nodes[position]
             assert isinstance(node, Operation)
-            sizes[node.filters] = sum(run.option.slice_bytes)
+            sizes[node.filters] = sum(option.slice_bytes)
             constants = (tensor for tensor in (node.activation.table, *(view.tensor for view in node.reads)) if tensor)
             sizes.update({tensor: tensor.size_bytes for tensor in constants if tensor.is_constant})
         return sum(sizes.values())
@@ -168,16 +168,10 @@ class Scheduler:
     def _is_sram(self, region: Region) -> bool:
         return self._target.memory(region).kind is MemoryKind.SRAM
 
-    def _plan_arena(self, stages: tuple[Stage, ...], cache_bytes: int, effort: int) -> Arena:
-        return plan_arena(self._graph, stages, self._preserve_inputs, cache_bytes, effort)
-
-    def _timeline(self, arena: Arena, encode: bool) -> Timeline:
-        return Timeline(self._graph, self._options, self._prices, arena, self._target, encode)
-
     def _usual_homes(self, position: int) -> tuple[Home, ...]:
         node, homes = self._graph.nodes[position], []
         for view in (*node.writes, *node.reads):
-            bricks = self._storage[view.tensor].bricks if view.tensor.in_arena else None
+            bricks = self._flows.storage[view.tensor].bricks if view.tensor.in_arena else None
             region = Region.CONSTANTS if view.tensor.is_constant else Region.ARENA
             homes.append(Home(region, bricks is not None and bricks.depth % BRICK == 0))
         return tuple(homes)

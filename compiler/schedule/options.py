@@ -1,10 +1,9 @@
 """The few ways worth trying to run one operation: each with its best block."""
 
+import math
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
 from functools import partial
-
-import numpy as np
+from typing import NamedTuple
 
 from compiler.ir.buffer import BRICK
 from compiler.ir.graph import Graph
@@ -12,21 +11,18 @@ from compiler.ir.operations import Operation, Pair
 from compiler.npu.blocks import Block, traversals
 from compiler.npu.encoded_weights import EncodedWeights
 from compiler.npu.isa import Region
-from compiler.schedule.block_costs import BlockCosts, Home, block_costs, geometry
+from compiler.schedule.block_costs import BlockCosts, Home, geometry
 from compiler.schedule.order import MAX_KERNEL_HEIGHT
 from compiler.schedule.weights import WeightStore
 from compiler.target.memories import Target
 
-_REFILL_SHARE = 0.5  # how much of a refill shows depends on a BLOCKDEP that is not known yet
-_TRAFFIC_WEIGHT = 0.02  # among blocks equally fast, take the one that moves least: real buses are not ideal
 CYCLES_PER_FLASH_BYTE = 0.25  # the exchange rate between the model's size and its time
 KERNEL_COMMAND_BYTES = 90  # typical of the first slice of an operation
 SLICE_COMMAND_BYTES = 48  # of each further slice
 DMA_COMMAND_BYTES = 32
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     block: Block
     slice_depth: int
     staged: bool  # whether a DMA brings the weights into SRAM first
@@ -52,7 +48,9 @@ class OptionStore:
         self._graph, self._target = graph, target
         self._options: dict[tuple[int, int, tuple[Home, ...]], tuple[Option, ...]] = {}
         self._turned: dict[int, Operation] = {}
-        self._best: dict[Hashable, Option] = {}
+        self._can_stage = staging_region(target) is not None
+        self._flash_port, self._staging_port = target.port(Region.CONSTANTS), target.port(Region.FAST_SCRATCH)
+        self._bandwidths = target.stream_bytes_per_cycle(0), target.stream_bytes_per_cycle(1)
         self._costs: dict[Hashable, list[BlockCosts]] = {}
 
     def options(self, position: int, rows: int, homes: tuple[Home, ...]) -> tuple[Option, ...]:
@@ -63,7 +61,7 @@ class OptionStore:
             # Bricks fix the step from column to column, and a rolling buffer wraps between rows.
             is_free = not any(home.in_bricks or home.is_rolling for home in homes)
             if is_free and _can_turn(upright):
-                turned = tuple(replace(option, turned=True) for option in self._find(stripe(turned=True), homes))
+                turned = tuple(option._replace(turned=True) for option in self._find(stripe(turned=True), homes))
                 options = min(options, turned, key=lambda each: min(option.cycles for option in each))
             self._options[key] = options
         return self._options[key]
@@ -83,6 +81,12 @@ class OptionStore:
     def encode(self, position: int, option: Option) -> tuple[EncodedWeights, ...]:
         return self._weights.encode(self._whole(position, option.turned), option.block, option.slice_depth)
 
+    def sized(self, position: int, option: Option) -> Option:
+        """With true sizes in place of the estimated ones."""
+        if not (encoded := self.encode(position, option)):
+            return option
+        return option._replace(slice_bytes=tuple([len(each.data) for each in encoded]))
+
     def _whole(self, position: int, turned: bool) -> Operation:
         operation = self._graph.nodes[position]
         assert isinstance(operation, Operation)
@@ -91,44 +95,30 @@ class OptionStore:
         return self._turned[position] if turned else operation
 
     def _find(self, operation: Operation, homes: tuple[Home, ...]) -> tuple[Option, ...]:
-        if (key := (geometry(operation), homes)) not in self._costs:
-            self._costs[key] = [block_costs(operation, each, homes, self._target) for each in traversals(operation)]
+        if (costs := self._costs.get(key := (geometry(operation), homes))) is None:
+            costs = [BlockCosts(operation, each, homes, self._target) for each in traversals(operation)]
+            self._costs[key] = costs
         depth = operation.ofm.view.shape[2]
-        ways = [(depth, False)]
-        if operation.filters and staging_region(self._target) is not None:
+        options = [self._best(operation, costs, depth, staged=False)]
+        if operation.filters and self._can_stage:
             thinner = [BRICK << power for power in reversed(range(13)) if BRICK << power < depth]
-            ways += [(slice_depth, True) for slice_depth in (depth, *thinner)]
-        options = []
-        for slice_depth, staged in ways:
-            sizes = tuple(self._weights.estimate(operation, each.traversal, slice_depth) for each in self._costs[key])
-            if (way := (key, slice_depth, staged, sizes)) not in self._best:
-                pairs = zip(self._costs[key], sizes, strict=True)
-                scored = (_best_block(*pair, slice_depth, staged, self._target) for pair in pairs)
-                self._best[way] = min(filter(None, scored), key=lambda each: each[0])[1]
-            options.append(self._best[way])
+            options += [self._best(operation, costs, slice_depth, staged=True) for slice_depth in (depth, *thinner)]
         return tuple(options)
+
+    def _best(self, operation: Operation, costs: list[BlockCosts], slice_depth: int, staged: bool) -> Option:
+        port, best, best_score = self._staging_port if staged else self._flash_port, None, math.inf
+        for each in costs:
+            size_bytes = sum(sizes := self._weights.estimate(operation, each.traversal, slice_depth))
+            cycles = size_bytes / self._bandwidths[port], size_bytes / self._bandwidths[self._flash_port]
+            choice = each.best(slice_depth, port, *cycles)
+            if choice and (score := choice.score + CYCLES_PER_FLASH_BYTE * size_bytes) < best_score:
+                best, best_score = (choice, sizes), score
+        assert best is not None
+        choice, sizes = best
+        return Option(choice.block, slice_depth, staged, sizes, choice.cycles, 0 if staged else choice.passes)
 
 
 def _can_turn(operation: Operation) -> bool:
     """A kernel's height has a limit that its width has not."""
     height, width, _ = operation.ofm.view.shape
     return width == 1 < height and not operation.kind.is_elementwise and operation.window.extent(1) <= MAX_KERNEL_HEIGHT
-
-
-def _best_block(
-    costs: BlockCosts, sizes: tuple[int, ...], slice_depth: int, staged: bool, target: Target
-) -> tuple[float, Option] | None:
-    usable = (slice_depth % costs.shapes[2] == 0) | (len(sizes) == 1)
-    if not usable.any():
-        return None
-    flash_port = target.port(Region.CONSTANTS)
-    port = target.port(Region.FAST_SCRATCH) if staged else flash_port
-    reads = list(costs.reads)
-    reads[port] = reads[port] + costs.passes * (sum(sizes) / target.stream_bytes_per_cycle(port))
-    cycles = np.maximum.reduce([costs.compute, costs.writes, *reads]) + _REFILL_SHARE * costs.refill
-    flash_cycles = sum(sizes) / target.stream_bytes_per_cycle(flash_port)
-    scores = np.maximum(cycles, flash_cycles) + _TRAFFIC_WEIGHT * (cycles + reads[0] + reads[1])
-    best = int(np.where(usable, scores, np.inf).argmin())
-    passes = 0 if staged else int(costs.passes[best])
-    option = Option(costs.block(best), slice_depth, staged, sizes, float(cycles[best]), passes)
-    return float(scores[best]) + CYCLES_PER_FLASH_BYTE * sum(sizes), option

@@ -1,13 +1,12 @@
 """A schedule: every operation of the stream in order, with the DMAs that feed it."""
 
-from dataclasses import dataclass
-
 from compiler.ir.operations import CpuOperator, Operation
 from compiler.npu.blocks import Block
 from compiler.npu.encoded_weights import EncodedWeights
+from compiler.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Transfer:
     """A DMA of weights into SRAM, or of a table into SHRAM."""
 
@@ -16,7 +15,7 @@ class Transfer:
     last_step: int  # the last that reads what it brings
 
 
-@dataclass(frozen=True)
+@record
 class Kernel:
     stage: int
     operation: Operation
@@ -32,7 +31,7 @@ class Kernel:
         return self.operation.origin
 
 
-@dataclass(frozen=True)
+@record
 class CpuStep:
     stage: int
     operator: CpuOperator

@@ -1,14 +1,13 @@
 """Which lookup table lies in which of SHRAM's eight slots."""
 
-from dataclasses import dataclass
-
 from compiler.ir.tensor import Tensor
 from compiler.npu.isa import TABLE_SLOT_BYTES
+from compiler.records import record
 
 _SLOTS = 8
 
 
-@dataclass(frozen=True)
+@record
 class TableUse:
     address: int
     free_after: int | None  # the step after which it may be loaded; None if it is there already

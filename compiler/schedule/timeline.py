@@ -1,3 +1,4 @@
+# cython: infer_types=True
 """Plays the stages forward within a budget of SRAM, choosing an option for each operation as it comes.
 
 Two things are scarce: the NPU, and the port to the constants. DMAs go in the order in which they are needed, each as
@@ -5,13 +6,11 @@ early as the port is free and a gap between the feature maps, which already have
 buffering, and fetching several layers ahead, both follow from that one rule, and nothing placed can overflow.
 """
 
-from bisect import bisect_right
-from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple, cast
 
-from compiler.ir.buffer import Buffer
 from compiler.ir.graph import Graph
 from compiler.ir.operations import Operation
 from compiler.memory.arena import Arena
@@ -27,14 +26,19 @@ from compiler.schedule.options import (
     OptionStore,
     staging_region,
 )
-from compiler.schedule.prices import Prices, Striping
+from compiler.schedule.prices import Prices
 from compiler.schedule.steps import Transfer
 from compiler.schedule.tables import TableSlots
-from compiler.schedule.weights import depth_slices
 from compiler.target.memories import Target
 
 _PORT_WEIGHT = 0.3  # what it is worth, beside finishing sooner, to leave the port free sooner
 _CLOSE_CALL = 0.02  # of an operation's cycles: a smaller lead is not worth encoding the runner-up for
+_NO_ROOM = float("inf")  # as a score
+# The .pxd makes C variables of these, which it cannot do for imported names.
+_KERNEL_BYTES, _SLICE_BYTES, _DMA_BYTES = KERNEL_COMMAND_BYTES, SLICE_COMMAND_BYTES, DMA_COMMAND_BYTES
+_CYCLES_PER_BYTE, _IN_USE = CYCLES_PER_FLASH_BYTE, IN_USE
+
+_home = cache(Home)  # there are few, and making one takes longer than finding it
 
 Staging = tuple[int, Transfer | None]  # an address, and the DMA that fills it unless an earlier one did
 
@@ -50,237 +54,269 @@ class Run(NamedTuple):
     table: Staging | None
 
 
-@dataclass(frozen=True)
-class Outcome:
-    runs: tuple[Run | int, ...]  # an int is a stage on the CPU
+class Outcome(NamedTuple):
+    options: dict[int, Option]  # by position
     cycles: float
     staging_top: int  # the end of the highest weight buffer
     steps: int
 
 
-class _Port(NamedTuple):
-    free_at: float
-    before: int  # where the last DMA is issued
+class _Work:
+    """An operation in its stage, and what the present play has settled for it."""
+
+    def __init__(self, position: int, operation: Operation, tallest: int, options: Sequence[Option]) -> None:
+        self.position, self.tallest, self.options = position, tallest, options
+        self.depth, self.table = operation.ofm.view.shape[2], operation.activation.table
+        # An operation keeps to its first choice, so that its weights are encoded only once.
+        self.chosen: Option | None = None
+        self.resident_at = -1  # where its weights stay for a whole cascade, if they do
+        self.free_after: int | None = None  # the last step that uses those bytes before; None once they are loaded
 
 
-class _Trial(NamedTuple):
-    option: Option
-    stagings: tuple[Staging, ...]
-    ends: list[float]  # of its slices
-    port: _Port
-    skyline: Skyline
-    score: float
-
-
-@dataclass
-class _Resident:
-    """Weights that stay in SRAM for a whole cascade."""
-
-    option: Option
-    address: int
-    free_after: int | None  # the last step that uses those bytes before; None once they are loaded
+class _Stage:
+    def __init__(self) -> None:
+        self.works: dict[int, _Work] = {}  # by position; none on the CPU
+        self.stripes: Sequence[tuple[int, int, int]] = ()
+        self.would_stay: list[_Work] = []  # those that gain most from keeping their weights in SRAM come first
+        # The address and size of feature maps. An overlay is one that starts here, over one that ends here.
+        self.born: list[tuple[int, int]] = []
+        self.dying: list[tuple[int, int]] = []
+        self.overlays: list[tuple[int, int]] = []
 
 
 class Timeline:
-    """With `encode`, each option's estimated sizes give way to true ones as it is about to win."""
+    """Of one arena, for any budget."""
 
-    def __init__(
-        self, graph: Graph, options: OptionStore, prices: Prices, arena: Arena, target: Target, encode: bool
-    ) -> None:
-        self._graph, self._options, self._prices, self._arena, self._encode = graph, options, prices, arena, encode
-        self._region = staging_region(target)
-        self._spoils_tables = target.accelerator.shares_table_banks
+    def __init__(self, graph: Graph, options: OptionStore, prices: Prices, arena: Arena, target: Target) -> None:
+        self._options, self._spoils_tables = options, target.accelerator.shares_table_banks
         self._bandwidth = target.stream_bytes_per_cycle(target.port(Region.CONSTANTS))
         self._latency = target.memory(Region.CONSTANTS).read_latency
+        self._stages = _prepare(graph, options, prices, arena, staging_region(target))
         self._runs: list[Run | int] = []
-        self._ends: list[float] = []  # of each step
-        self._staging_top = 0
-        self._skyline = Skyline.empty(0)
-        self._port = _Port(0, 0)
-        self._first_step = 0  # of the present NPU operator
-        self._tables = TableSlots()
+        self._ends: memoryview[float]  # of each step
 
-    def play(self, budget: int) -> Outcome:
-        self._skyline = Skyline.empty(budget)
-        born: dict[int, list[Buffer]] = defaultdict(list)
-        dying: dict[int, list[Buffer]] = defaultdict(list)
-        for buffer in (buffer for buffer in self._arena.addresses if buffer.region == self._region):
-            born[buffer.lifetime.first].append(buffer)
-            dying[buffer.lifetime.last].append(buffer)
-        for index, stage in enumerate(self._arena.stages):
-            self._skyline = self._skyline.settled(self._settled(self._port, self._ends))
-            self._hold(born[index], IN_USE)
-            if stage.rows:
-                self._run_cascade(index, self._arena.stripes[index])
-            elif isinstance(node := self._graph.nodes[stage.first], Operation):
-                rows = node.ofm.view.shape[0]
-                self._run(index, stage.first, (0, rows), rows, self._options_of(stage.first, rows))
+    def estimate(self, budget: int) -> Outcome:
+        self._play(budget, False)
+        options = {position: work.chosen for stage in self._stages for position, work in stage.works.items()}
+        return Outcome(cast("dict[int, Option]", options), self._now(), self._staging_top, self._steps)
+
+    def realise(self, budget: int) -> list[Run | int]:
+        """Each option's estimated sizes give way to true ones as it is about to win. An int is a stage on the CPU."""
+        self._play(budget, True)
+        runs, self._runs = self._runs, []
+        return runs
+
+    def _play(self, budget: int, is_real: bool) -> None:
+        self._is_real, self._tables = is_real, TableSlots()
+        self._stagings: list[Staging] = []  # of the present run
+        self._skyline, self._trial_skyline = Skyline(budget), Skyline(budget)
+        self._runs, self._ends = [], _floats(bytes(512))
+        self._steps = self._staging_top = 0
+        self._first_step = 0  # of the present NPU operator
+        self._port_free_at = 0.0
+        self._port_before = 0  # where the last DMA is issued
+        for index, stage in enumerate(self._stages):
+            self._skyline.settle(self._settled())
+            self._hold(stage.born, _IN_USE)
+            if stage.works:
+                self._run_stage(index, stage)
             else:
                 self._hand_to_cpu(index)
-            self._hold(dying[index], len(self._ends) - 1)
-            self._hold([buffer for buffer in born[index] if buffer in self._arena.overlays], IN_USE)
-        return Outcome(tuple(self._runs), self._now, self._staging_top, len(self._ends))
+            self._hold(stage.dying, self._steps - 1)
+            self._hold(stage.overlays, _IN_USE)
 
-    @property
     def _now(self) -> float:
-        return self._ends[-1] if self._ends else 0
+        return self._ends[self._steps - 1] if self._steps else 0
 
-    def _hold(self, buffers: Sequence[Buffer], until: int) -> None:
-        for buffer in buffers:
-            self._use(self._arena.addresses[buffer], buffer.size_bytes, until)
+    def _end_step(self, end: float) -> None:
+        if self._steps == len(self._ends):
+            self._ends = _floats(bytes(self._ends) * 2)
+        self._ends[self._steps] = end
+        self._steps += 1
 
-    def _use(self, address: int, size_bytes: int, until: int) -> None:
-        self._skyline = self._skyline.use(address, size_bytes, until)
+    def _hold(self, places: list[tuple[int, int]], until: int) -> None:
+        for address, size_bytes in places:
+            self._skyline.use(address, size_bytes, until)
 
     def _hand_to_cpu(self, stage: int) -> None:
-        self._tables.spoil(len(self._ends))
-        self._ends.append(self._now)
+        self._tables.spoil(self._steps)
+        self._end_step(self._now())
         self._runs.append(stage)
-        self._first_step = len(self._ends)
-        self._port = _Port(self._now, self._first_step)
-
-    def _operation(self, position: int) -> Operation:
-        node = self._graph.nodes[position]
-        assert isinstance(node, Operation)
-        return node
-
-    def _options_of(self, position: int, rows: int) -> tuple[Option, ...]:
-        operation = self._operation(position)
-        homes = []
-        for view in (operation.ofm.view, *operation.reads):
-            buffer = self._arena.buffers.get(view.tensor)
-            region = buffer.region if buffer else Region.CONSTANTS if view.tensor.is_constant else Region.ARENA
-            homes.append(Home(region, bool(buffer and buffer.bricks), bool(buffer and buffer.ring_elements)))
-        return self._options.options(position, rows, tuple(homes))
+        self._port_free_at = self._now()
+        self._port_before = self._first_step = self._steps
 
     def _sized(self, position: int, option: Option) -> Option:
-        if not self._encode or not (encoded := self._options.encode(position, option)):
-            return option
-        return replace(option, slice_bytes=tuple(len(each.data) for each in encoded))
+        return self._options.sized(position, option) if self._is_real else option
 
-    def _run_cascade(self, stage: int, stripes: Sequence[tuple[int, int, int]]) -> None:
-        tallest: dict[int, int] = defaultdict(int)
-        for position, _, rows in stripes:
-            tallest[position] = max(tallest[position], rows)
-        counts = Counter(position for position, _, _ in stripes)
-        options = {position: self._options_of(position, rows) for position, rows in tallest.items()}
-        stripings = [Striping(p, tallest[p], count) for p, count in counts.items() if count > 1 and len(options[p]) > 1]
-        residents = {}
-        for position, _, _ in sorted(stripings, key=self._prices.residence_gain, reverse=True):
-            settled = self._settled(self._port, self._ends)
-            if self._skyline.find(options[position][1].slice_bytes[0] * 7 // 8, settled):
-                option = self._sized(position, options[position][1])
-                if place := self._skyline.find(option.slice_bytes[0], settled):
-                    residents[position] = _Resident(option, place[1], place[0])
-                    self._use(place[1], option.slice_bytes[0], IN_USE)
+    def _run_stage(self, index: int, stage: _Stage) -> None:
+        for work in stage.works.values():
+            work.chosen, work.resident_at = None, -1
+        skyline, settled, residents = self._skyline, self._settled(), []
+        for work in stage.would_stay:
+            if skyline.find(work.options[1].slice_bytes[0] * 7 // 8, settled):
+                option = self._sized(work.position, work.options[1])
+                if skyline.find(option.slice_bytes[0], settled):
+                    work.chosen, work.resident_at, work.free_after = option, skyline.found_at, skyline.found_free_after
+                    residents.append((work.resident_at, option.slice_bytes[0]))
+                    skyline.use(work.resident_at, option.slice_bytes[0], _IN_USE)
         first_run = len(self._runs)
-        for position, start, rows in stripes:
-            # An operation keeps to its first choice, so that its weights are encoded only once.
-            chosen = self._run(
-                stage, position, (start, rows), tallest[position], options[position], residents.get(position)
-            )
-            options[position] = (chosen,)
-        for resident in residents.values():
-            self._use(resident.address, resident.option.slice_bytes[0], len(self._ends) - 1)
-        for index, run in enumerate(self._runs[first_run:], first_run):
-            if isinstance(run, Run) and run.position in residents and (load := run.stagings[0][1]):
-                kept = (run.stagings[0][0], replace(load, last_step=len(self._ends) - 1))
-                self._runs[index] = run._replace(stagings=(kept,))
+        for position, start, rows in stage.stripes:
+            self._run(index, stage.works[position], start, rows)
+        self._hold(residents, self._steps - 1)
+        for number in range(first_run, len(self._runs)):
+            run = self._runs[number]
+            assert isinstance(run, Run)
+            work = stage.works[run.position]
+            if work.resident_at >= 0 and (load := run.stagings[0][1]):
+                kept = (work.resident_at, replace(load, last_step=self._steps - 1))
+                self._runs[number] = run._replace(stagings=(kept,))
 
-    def _run(
-        self,
-        stage: int,
-        position: int,
-        rows: tuple[int, int],
-        tallest: int,
-        options: Sequence[Option],
-        resident: _Resident | None = None,
-    ) -> Option:
-        operation, ready = self._operation(position), 0.0
-        table, use, load = operation.activation.table, None, None
-        if table and (use := self._tables.use(table)).free_after is not None:
-            load, self._port = self._transfer(table.size_bytes, use.free_after, self._port, self._ends)
-            ready = self._port.free_at
-        share = (1 + rows[1] / tallest) / 2
-        if resident:
-            best = self._from_residence(resident, share, ready)
-        else:
-            best = self._choose(position, options, share, ready)
-        self._ends += best.ends
-        self._port, self._skyline = best.port, best.skyline
-        for (address, _), size in zip(best.stagings, best.option.slice_bytes, strict=False):
-            self._staging_top = max(self._staging_top, address + size)
-        if table and use:
-            self._tables.mark(table, use, len(self._ends) - 1)
+    def _run(self, stage: int, work: _Work, start: int, rows: int) -> None:
+        table, use, load, ready = work.table, None, None, 0.0
+        if table is not None and (use := self._tables.use(table)).free_after is not None:
+            load = self._transfer(table.size_bytes, use.free_after, self._is_real)
+            ready = self._port_free_at
+        share = (1 + rows / work.tallest) / 2
+        if work.chosen is None:
+            work.chosen = self._choose(work, share, ready)
+        option = work.chosen
+        if work.resident_at >= 0:
+            self._run_resident(work, option, share, ready)
+        elif self._run_slices(work.depth, option, share, ready, True) == _NO_ROOM:
+            raise AssertionError("weights that had room for one stripe have none for the next")
+        if table is not None and use is not None:
+            self._tables.mark(table, use, self._steps - 1)
         elif self._spoils_tables:
-            self._tables.spoil(len(self._ends) - 1)
-        self._runs.append(Run(stage, position, rows, best.option, best.stagings, (use.address, load) if use else None))
-        return best.option
+            self._tables.spoil(self._steps - 1)
+        if self._is_real:
+            table_staging = (use.address, load) if use else None
+            self._runs.append(Run(stage, work.position, (start, rows), option, tuple(self._stagings), table_staging))
+            self._stagings.clear()
 
-    def _from_residence(self, resident: _Resident, share: float, ready: float) -> _Trial:
-        option, port, load = resident.option, self._port, None
-        if resident.free_after is not None:
-            load, port = self._transfer(option.slice_bytes[0], resident.free_after, port, self._ends)
-            ready, resident.free_after = port.free_at, None
-        end = max(self._now, ready) + max(option.cycles * share, KERNEL_COMMAND_BYTES / self._bandwidth)
-        return _Trial(option, ((resident.address, load),), [end], port, self._skyline, end)
+    def _run_resident(self, work: _Work, option: Option, share: float, ready: float) -> None:
+        size_bytes, cycles, load = option.slice_bytes[0], option.cycles, None
+        if work.free_after is not None:
+            load = self._transfer(size_bytes, work.free_after, self._is_real)
+            ready, work.free_after = self._port_free_at, None
+        self._end_step(max(self._now(), ready) + max(cycles * share, _KERNEL_BYTES / self._bandwidth))
+        self._note_staging(work.resident_at, size_bytes, load)
 
-    def _choose(self, position: int, options: Sequence[Option], share: float, ready: float) -> _Trial:
-        depth = self._operation(position).ofm.view.shape[2]
-        trials: list[_Trial] = []
-        for option in options:
-            if trial := self._try(depth, option, share, ready):
-                trials.append(trial)
-                if len(trials) > 3 and trial.score > trials[-2].score > trials[-3].score:
+    def _choose(self, work: _Work, share: float, ready: float) -> Option:
+        if len(work.options) == 1:
+            return work.options[0]
+        trials: list[tuple[float, int]] = []
+        for number, option in enumerate(work.options):
+            if (score := self._try(work.depth, option, share, ready)) < _NO_ROOM:
+                trials.append((score, number))
+                if len(trials) > 3 and score > trials[-2][0] > trials[-3][0]:
                     break  # thinner slices only cost more from here
-        trials.sort(key=lambda each: each.score)
-        if not self._encode or len(options) == 1:
-            return trials[0]
-        exact: list[_Trial] = []
-        for trial in trials:
-            if exact and min(each.score for each in exact) < trial.score + _CLOSE_CALL * trial.option.cycles:
+        if not self._is_real:
+            return work.options[min(trials)[1]]
+        best, best_score = work.options[0], _NO_ROOM
+        for estimate, number in sorted(trials):
+            if best_score < estimate + _CLOSE_CALL * work.options[number].cycles:
                 break
-            exact += filter(None, [self._try(depth, self._sized(position, trial.option), share, ready)])
-        return min(exact, key=lambda each: each.score)
+            option = self._sized(work.position, work.options[number])
+            if (score := self._try(work.depth, option, share, ready)) < best_score:
+                best, best_score = option, score
+        return best
 
-    def _try(self, depth: int, option: Option, share: float, ready: float) -> _Trial | None:
-        ends, port, skyline, known = self._ends, self._port, self._skyline, len(self._ends)
-        stagings: list[Staging] = []
-        flash_bytes = 0
-        try:
-            for (start, count), size in zip(depth_slices(depth, option.slice_depth), option.slice_bytes, strict=True):
-                commands = SLICE_COMMAND_BYTES if start else KERNEL_COMMAND_BYTES
-                begin = max(self._now, ready)
-                end = begin + max(option.cycles * share * count / depth, commands / self._bandwidth)
-                if option.staged:
-                    settled = self._settled(port, ends)
-                    if (place := skyline.find(size, settled)) is None:
-                        return None
-                    load, port = self._transfer(size + commands, place[0], port, ends)
-                    stagings.append((place[1], load))
-                    skyline = skyline.use(place[1], size, len(ends))
-                    end += max(port.free_at - begin, 0)
-                elif size:
-                    busy = (option.flash_passes * size + commands) / self._bandwidth
-                    port = _Port(max(begin, port.free_at) + busy, port.before)
-                    end = max(end, port.free_at)
-                ends.append(end)
-                flash_bytes += size + commands + DMA_COMMAND_BYTES * option.staged
-            score = (1 - _PORT_WEIGHT) * ends[-1] + _PORT_WEIGHT * port.free_at + CYCLES_PER_FLASH_BYTE * flash_bytes
-            return _Trial(option, tuple(stagings), ends[known:], port, skyline, score)
-        finally:
-            del ends[known:]
+    def _try(self, depth: int, option: Option, share: float, ready: float) -> float:
+        steps, port_free_at, port_before = self._steps, self._port_free_at, self._port_before
+        self._trial_skyline.copy(self._skyline)
+        score = self._run_slices(depth, option, share, ready, False)
+        self._steps, self._port_free_at, self._port_before = steps, port_free_at, port_before
+        return score
 
-    def _settled(self, port: _Port, ends: list[float]) -> int:
+    def _run_slices(self, depth: int, option: Option, share: float, ready: float, is_chosen: bool) -> float:
+        """Gives the option's score."""
+        skyline = self._skyline if is_chosen else self._trial_skyline
+        cycles, slice_depth, staged, passes = option.cycles, option.slice_depth, option.staged, option.flash_passes
+        flash_bytes = start = 0
+        for size in option.slice_bytes:
+            commands = _SLICE_BYTES if start else _KERNEL_BYTES
+            begin = max(self._now(), ready)
+            end = begin + max(cycles * share * min(slice_depth, depth - start) / depth, commands / self._bandwidth)
+            if staged:
+                if not skyline.find(size, self._settled()):
+                    return _NO_ROOM
+                load = self._transfer(size + commands, skyline.found_free_after, is_chosen and self._is_real)
+                if is_chosen:
+                    self._note_staging(skyline.found_at, size, load)
+                skyline.use(skyline.found_at, size, self._steps)
+                end += max(self._port_free_at - begin, 0)
+            elif size:
+                self._port_free_at = max(begin, self._port_free_at) + (passes * size + commands) / self._bandwidth
+                end = max(end, self._port_free_at)
+            self._end_step(end)
+            flash_bytes += size + commands + _DMA_BYTES * staged
+            start += slice_depth
+        return (1 - _PORT_WEIGHT) * self._now() + _PORT_WEIGHT * self._port_free_at + _CYCLES_PER_BYTE * flash_bytes
+
+    def _note_staging(self, address: int, size_bytes: int, load: Transfer | None) -> None:
+        self._staging_top = max(self._staging_top, address + size_bytes)
+        if self._is_real:
+            self._stagings.append((address, load))
+
+    def _settled(self) -> int:
         """The last step that is over before the next DMA could start anyway."""
-        return max(bisect_right(ends, port.free_at), self._first_step) - 1
+        low, high = self._first_step, self._steps
+        while low < high:
+            middle = (low + high) >> 1
+            if self._port_free_at < self._ends[middle]:
+                high = middle
+            else:
+                low = middle + 1
+        return low - 1
 
-    def _transfer(self, size_bytes: int, free_after: int, port: _Port, ends: list[float]) -> tuple[Transfer, _Port]:
-        """A DMA for the step that follows `ends`, into bytes that are in use until step `free_after` is over."""
-        running = max(free_after, self._settled(port, ends)) + 1
-        begin = max(port.free_at, ends[running - 1] if running else 0)
+    def _transfer(self, size_bytes: int, free_after: int, describe: bool) -> Transfer | None:
+        """A DMA for the next step, into bytes that are in use until step `free_after` is over."""
+        running = max(free_after, self._settled()) + 1
+        begin = max(self._port_free_at, self._ends[running - 1] if running else 0)
         # The parser runs one operation ahead, and a DMA holds it up while an earlier one lasts. So the DMA goes
         # after the operation that follows the running one, and starves neither.
-        before = min(max(running + 2, port.before), len(ends))
-        done = begin + self._latency + (size_bytes + DMA_COMMAND_BYTES) / self._bandwidth
-        return Transfer(before, running, len(ends)), _Port(done, before)
+        self._port_before = min(max(running + 2, self._port_before), self._steps)
+        self._port_free_at = begin + self._latency + (size_bytes + _DMA_BYTES) / self._bandwidth
+        return Transfer(self._port_before, running, self._steps) if describe else None
+
+
+def _prepare(graph: Graph, options: OptionStore, prices: Prices, arena: Arena, region: Region | None) -> list[_Stage]:
+    """All that does not depend on the budget."""
+    stages = [_Stage() for _ in arena.stages]
+    for buffer, address in arena.addresses.items() if stages else ():
+        if buffer.region == region:
+            stage, place = stages[buffer.lifetime.first], (address, buffer.size_bytes)
+            stage.born.append(place)
+            stage.overlays += [place] * (buffer in arena.overlays)
+            stages[buffer.lifetime.last].dying.append(place)
+    for stage, (first, _, rows), stripes in zip(stages, arena.stages, arena.stripes, strict=True):
+        if not isinstance(node := graph.nodes[first], Operation):
+            continue
+        stage.stripes = stripes if rows else [(first, 0, node.ofm.view.shape[0])]
+        heights: dict[int, list[int]] = {}
+        for position, _, height in stage.stripes:
+            heights.setdefault(position, []).append(height)
+        gains: list[tuple[float, int, _Work]] = []
+        for position, each in heights.items():
+            operation = graph.nodes[position]
+            assert isinstance(operation, Operation)
+            found = options.options(position, tallest := max(each), _homes(operation, arena))
+            work = stage.works[position] = _Work(position, operation, tallest, found)
+            if len(each) > 1 and len(found) > 1:
+                gains.append((-prices.striped((position, tallest, len(each))).gain, len(gains), work))
+        stage.would_stay = [entry[2] for entry in sorted(gains)]
+    return stages
+
+
+def _homes(operation: Operation, arena: Arena) -> tuple[Home, ...]:
+    homes = []
+    for view in (operation.ofm.view, *operation.reads):
+        if (buffer := arena.buffers.get(view.tensor)) is not None:
+            homes.append(_home(buffer.region, buffer.bricks is not None, bool(buffer.ring_elements)))
+        else:
+            homes.append(_home(Region.CONSTANTS if view.tensor.is_constant else Region.ARENA, False, False))
+    return tuple(homes)
+
+
+def _floats(data: bytes) -> "memoryview[float]":
+    return memoryview(bytearray(data)).cast("d")

@@ -1,7 +1,6 @@
 """The size of weights in depth slices: guessed cheaply for the search, and encoded once when a guess is chosen."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from compiler.integers import round_up
 from compiler.ir.buffer import ALIGNMENT, BRICK
@@ -25,25 +24,31 @@ class WeightStore:
 
     def __init__(self, npu: Accelerator) -> None:
         self._npu = npu
-        self._cumulative: dict[tuple[Filters, Traversal], NDArray[np.float64]] = {}
+        self._cumulative: dict[tuple[Filters, Traversal], list[float]] = {}
+        self._estimates: dict[tuple[Filters, Traversal, int], tuple[int, ...]] = {}
         self._encoded: dict[tuple[Filters, WeightOrder, int], tuple[EncodedWeights, ...]] = {}
 
     def estimate(self, operation: Operation, traversal: Traversal, slice_depth: int) -> tuple[int, ...]:
         if (filters := operation.filters) is None:
             return (0,)
-        if (filters, traversal) not in self._cumulative:
-            total = estimate_stream_bytes(
-                reorder(filters.weights, weight_order(operation, BRICK, traversal, self._npu))
+        if (sizes := self._estimates.get(key := (filters, traversal, slice_depth))) is None:
+            before = self._bytes_before(operation, filters, traversal)
+            sizes = self._estimates[key] = tuple(
+                round_up(int(before[start + count] - before[start]) + _SLICE_OVERHEAD_BYTES, ALIGNMENT)
+                for start, count in depth_slices(len(filters.weights), slice_depth)
             )
+        return sizes
+
+    def _bytes_before(self, operation: Operation, filters: Filters, traversal: Traversal) -> list[float]:
+        """Each channel, and the end."""
+        if (filters, traversal) not in self._cumulative:
+            order = weight_order(operation, BRICK, traversal, self._npu)
+            total = estimate_stream_bytes(reorder(filters.weights, order))
             rows = filters.weights.reshape(len(filters.weights), -1)
             shares = np.count_nonzero(rows, axis=1) + _ZERO_SHARE * rows.shape[1]
             sizes = shares * total / shares.sum() + SCALE_RECORD_BYTES
-            self._cumulative[filters, traversal] = np.concatenate([[0], sizes.cumsum()])
-        before = self._cumulative[filters, traversal]
-        return tuple(
-            round_up(int(before[start + count] - before[start]) + _SLICE_OVERHEAD_BYTES, ALIGNMENT)
-            for start, count in depth_slices(len(filters.weights), slice_depth)
-        )
+            self._cumulative[filters, traversal] = [0, *sizes.cumsum().tolist()]
+        return self._cumulative[filters, traversal]
 
     def encode(self, operation: Operation, block: Block, slice_depth: int) -> tuple[EncodedWeights, ...]:
         if (filters := operation.filters) is None:

@@ -48,9 +48,11 @@ def test_a_chain_of_overlays_keeps_its_distances_and_meets_its_bound(specs):
     st.integers(1, 30),
 )
 def test_the_skyline_finds_the_place_that_is_free_soonest(uses, size):
-    skyline, busy = Skyline.empty(40), [-1] * 40
+    skyline, busy = Skyline(40), [-1] * 40
     for start, length, until in uses:
         length = min(length, 40 - start)
-        skyline, busy[start : start + length] = skyline.use(start, length, until), [until] * length
+        skyline.use(start, length, until)
+        busy[start : start + length] = [until] * length
     best = min((max(busy[start : start + size]), start) for start in range(41 - size))
-    assert skyline.find(size, -1) == (best if best[0] < IN_USE else None)
+    found = (skyline.found_free_after, skyline.found_at) if skyline.find(size, -1) else None
+    assert found == (best if best[0] < IN_USE else None)

@@ -1,10 +1,11 @@
 """The order in which the NPU reads a weight tensor, with the filler zeros that it expects."""
 
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
 from numpy.typing import NDArray
+
+from compiler.records import record
 
 INPUT_GROUP = 8  # input channels that are read together
 SUB_KERNEL_SPAN = 8  # rows and columns of input that one sub-kernel may cover
@@ -16,7 +17,7 @@ class Traversal(Enum):
     DEPTHWISE = "depthwise"
 
 
-@dataclass(frozen=True)
+@record
 class WeightOrder:
     traversal: Traversal
     block_depth: int
