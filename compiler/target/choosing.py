@@ -41,7 +41,7 @@ def _read_accelerator(value: object) -> Accelerator:
 
 def _read_system(value: object, default: System, ini: IniFile | None, warnings: list[str]) -> System:
     if (members := values.as_object("system", value)) is not None:
-        return objects.read_system(members, default)
+        return objects.read_system(members, default, warnings)
     presets = SYSTEMS | {default.name: default}
     sections = ini.names(SYSTEM_SECTION) if ini else []
     name = _choose_name("system", value, default.name, sections, list(presets), warnings)

@@ -131,7 +131,7 @@ def _section_name(heading: Line) -> str:
         return _DEFAULT_SECTION
     part, _, name = heading.name.partition(".")
     if fold(part) not in _PARTS or not name.strip() or not name.isprintable():
-        raise not_a_config(f"line {heading.place.line} opens the section {quote(heading.name)}")
+        raise not_a_config(f"line {heading.place.line} opens the section {quote(heading.name)}", heading.place.file)
     return f"{_PARTS[fold(part)]}.{name.strip()}"
 
 

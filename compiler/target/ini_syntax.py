@@ -38,19 +38,19 @@ def read_lines(text: str, file: str) -> Iterator[Line]:
         if line.startswith("[") and line.endswith("]"):
             yield Line(line[1:-1].strip(), None, place)
         elif is_first:
-            raise not_a_config(f"line {number} is {quote(line)}")
+            raise not_a_config(f"line {number} is {quote(line)}", file)
         elif len(parts := _DELIMITER.split(line, 1)) == 2:
             yield Line(parts[0].strip(), parts[1].strip().strip(_QUOTES), place)
         else:
             raise ConfigError(f"{place} is {quote(line)}, not KEY=VALUE or [SECTION]. Mend it.", line=number)
         is_first = False
     if is_first:
-        raise not_a_config("it holds no settings")
+        raise not_a_config("it holds no settings", file)
 
 
-def not_a_config(cause: str) -> ConfigError:
+def not_a_config(cause: str, file: str) -> ConfigError:
     return ConfigError(
-        f"The config is neither a JSON object nor a Vela .ini file: {cause}. "
+        f"The config{file and f' {file}'} is neither a JSON object nor a Vela .ini file: {cause}. "
         "JSON starts with {, and an .ini file has [System_Config.NAME] and [Memory_Mode.NAME] sections."
     )
 

@@ -29,10 +29,16 @@ def _memory_to_json(memory: Memory) -> dict[str, Any]:
     return asdict(memory) | {"kind": memory.kind.value}
 
 
-def read_system(value: object, default: System) -> System:
+def read_system(value: object, default: System, warnings: list[str]) -> System:
     """What the object leaves out is as in `default`."""
     given = values.read_object("system", value, ("name", "clock_hz", *PORTS))
     axi0, axi1 = (_read_memory(f"system.{port}", given.get(port, {}), default.ports[PORTS[port]]) for port in PORTS)
+    missing = [key for key in ("clock_hz", *PORTS) if key not in given]
+    for port in (port for port in PORTS if port in given):
+        figures = values.read_object(f"system.{port}", given[port], _MEMORY_KEYS)
+        missing += (f"{port}.{name}" for name in _FIGURES if name not in figures)
+    if missing:
+        warnings.append(f"The system leaves out {', '.join(missing)}, so {default.name} supplies the rest.")
     return System(
         values.read_name("system.name", given.get("name", "custom")),
         values.read_clock("system.clock_hz", given.get("clock_hz", default.clock_hz)),

@@ -62,6 +62,12 @@ def test_text_stands_for_every_kind_of_value():
     assert config.target.system.clock_hz == 160_000_000
 
 
+def test_what_a_system_leaves_out_is_named():
+    (warning,) = read_config(None, {"board": "himax-we2", "system": {"axi1": {"clock_scale": None}}}).warnings
+    assert "clock_hz, axi0, axi1.kind, axi1.clock_scale" in warning
+    assert "Himax_WE2" in warning
+
+
 def test_objects_keep_the_defaults_that_they_leave_out():
     target = read({"system": {"axi1": {"clock_scale": 0.5}}, "memory_mode": {"constants": "Sram"}}).target
     assert target.system.ports[1] == Memory(MemoryKind.OFF_CHIP_FLASH, 0.5, 128, 64, 0)

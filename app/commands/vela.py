@@ -1,0 +1,97 @@
+"""`microkiln vela`: one job, with Vela's flags and under its output names, for build scripts that exist."""
+
+import json
+import re
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from app.commands.inputs import read_file
+from app.commands.outputs import clear_folder, write_folder
+from app.progress import Progress
+from app.summary import print_summary
+from app.terminal import complain, say
+from app.vela import flags
+from app.vela.arena_target import compile_towards, shortfall
+from app.vela.config import BUILT_IN_FILE, VelaConfig, read_ini_files, resolve
+from app.vela.tables import per_layer_csv, summary_csv
+from compiler.errors import InputError
+from compiler.operator_list import as_markdown
+from compiler.pipeline import Result, compile_model
+from compiler.target.config import Config
+from compiler.target.ini import MODE_SECTION, SYSTEM_SECTION
+from compiler.target.settings import config_to_json
+from worker.artifacts import MODEL
+from worker.text import printable
+
+_OPERATORS_PAGE = "SUPPORTED_OPS.md"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_flags(parser)
+
+
+def run(options: Namespace) -> int:
+    if options.supported_ops_report:
+        write_folder(Path(), {_OPERATORS_PAGE: as_markdown().encode()})
+        say(f"Wrote {_OPERATORS_PAGE}")
+    elif options.list_config_files:
+        say(f"Available config files:\n{BUILT_IN_FILE}")
+    elif options.list_configs:
+        ini = read_ini_files([options.list_configs])
+        sections = (f"\n   {part}.{name}" for part in (SYSTEM_SECTION, MODE_SECTION) for name in ini.names(part))
+        say(f"Configurations defined in {printable(options.list_configs)}:{''.join(sections)}")
+    elif options.network is None:
+        raise InputError("No model was given. Name a .tflite file, as in `microkiln vela model.tflite`.")
+    else:
+        _compile_into_folder(options)
+    return 0
+
+
+def _compile_into_folder(options: Namespace) -> None:
+    folder, network, inputs = options.output_dir, options.network.stem, [options.network, *map(Path, options.config)]
+    model_name, layers_name = f"{network}_vela.tflite", f"{network}_per-layer.csv"
+    clear_folder(folder, inputs, [model_name, layers_name])
+    flags.refuse_what_cannot_be_honoured(options)
+    wanted = resolve(options)
+    target = wanted.config.target
+    summary_name = re.sub(r"[/\\]", "_", f"{network}_summary_{target.system.name}.csv")
+    clear_folder(folder, inputs, [summary_name])
+    for notice in flags.notices(options):
+        complain("notice", notice)
+
+    source = read_file(options.network, "model")
+    result = _compile(source, wanted)
+    files = {
+        model_name: result.artifacts[MODEL],
+        summary_name: summary_csv(network, source, result, target, wanted.arena_target),
+    }
+    if options.verbose_performance or options.verbose_all:
+        files[layers_name] = per_layer_csv(result, target)
+    write_folder(folder, files)
+
+    _print_details(options, wanted.config, result)
+    print_summary(result.summary, (*wanted.warnings, *result.warnings), f"Wrote {folder / model_name}")
+    if wanted.arena_target is not None and (warning := shortfall(wanted.arena_target, result)):
+        complain("warning", warning)  # last, where it is seen
+
+
+def _compile(source: bytes, wanted: VelaConfig) -> Result:
+    with Progress() as progress:
+
+        def compile_with(config: Config) -> Result:
+            return compile_model(source, config, progress.show)
+
+        if wanted.arena_target is None:
+            return compile_with(wanted.config)
+        return compile_towards(wanted.arena_target, wanted.config, compile_with)
+
+
+def _print_details(options: Namespace, config: Config, result: Result) -> None:
+    for name in flags.verbose_texts(options):
+        text = json.dumps(config_to_json(config), indent=2) if name == "config" else result.artifacts[name].decode()
+        say(text.replace("\r\n", "\n"))
+    if options.show_cpu_operations:
+        for each in json.loads(result.artifacts["performance.json"])["cpu_operators"]:
+            say(printable(f"CPU: {each['type']} = {each['name']}: {each['reason']}"))
+    system, mode = config.target.system, config.target.memory_mode
+    say(f"System {system.name} at {system.clock_hz:,} Hz, memory mode {mode.name}")

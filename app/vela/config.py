@@ -1,0 +1,91 @@
+"""From Vela's flags and .ini files to a `Config`."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from app.commands.inputs import read_file
+from app.vela.flags import DEFAULT_ACCELERATOR
+from compiler.errors import ConfigError
+from compiler.target import values
+from compiler.target.choosing import check_memories, choose_target, unwritable_area
+from compiler.target.config import Config
+from compiler.target.config_text import decode_config
+from compiler.target.ini import IniFile, presets_as_ini
+from compiler.target.loose_json import starts_an_object
+from compiler.target.settings import STRATEGIES, read_cpu_operators
+
+BUILT_IN_FILE = "Arm/vela.ini"
+_VELAS_DEFAULT_NAME = "internal-default"
+_ALIGNMENTS = [1 << power for power in range(4, 17)]
+_FLAGS = {
+    "accelerator": "--accelerator-config",
+    "system": "--system-config",
+    "memory_mode": "--memory-mode",
+    "optimise": "--optimise",
+    "cpu_operators": "--ignore-ops",
+    "size": "--arena-cache-size",
+}
+
+
+@dataclass(frozen=True)
+class VelaConfig:
+    config: Config
+    arena_target: int | None  # `arena_cache_size` where the arena is shared: a wish, not a limit
+    warnings: tuple[str, ...]
+
+
+def read_ini_files(names: Sequence[str]) -> IniFile:
+    ini = IniFile()
+    for name in names:
+        is_built_in = name.replace("\\", "/") == BUILT_IN_FILE
+        text = presets_as_ini() if is_built_in else decode_config(read_file(Path(name), "config"))
+        if starts_an_object(text):
+            raise ConfigError(f"The config {name} is JSON. Give an .ini file here, or use `microkiln compile`.")
+        ini.add(text, name)
+    return ini
+
+
+def resolve(options: Namespace) -> VelaConfig:
+    try:
+        return _resolve(options)
+    except ConfigError as error:
+        key = error.details.get("key")
+        if key in _FLAGS:  # the user typed a flag, and never heard of our keys
+            message = error.message.replace(f"Config key {key} ", f"{_FLAGS[key]} ", 1)
+            raise ConfigError(message.replace(f"Set {key} ", f"Set {_FLAGS[key]} "), **error.details) from None
+        raise
+
+
+def _resolve(options: Namespace) -> VelaConfig:
+    warnings: list[str] = []
+    if options.accelerator_config is None:
+        warnings.append(
+            f"No --accelerator-config was given, so this is for {DEFAULT_ACCELERATOR}. "
+            "The model will not run on any other."
+        )
+    names = {"system": options.system_config, "memory_mode": options.memory_mode}
+    given = {key: name for key, name in names.items() if name != _VELAS_DEFAULT_NAME}
+    given["accelerator"] = DEFAULT_ACCELERATOR if options.accelerator_config is None else options.accelerator_config
+    target = choose_target(given, None, read_ini_files(options.config), warnings)
+    check_memories(target)
+    if area := unwritable_area(target):
+        warnings.append(
+            f"The memory mode puts the {area} on AXI1, which the Ethos-U55 can only read. The model works only if "
+            "the firmware sends that region through AXI0, with NPU_REGIONCFG."
+        )
+    mode, size = target.memory_mode, target.memory_mode.cache_bytes
+    if options.arena_cache_size is not None:
+        size = values.read_size("size", options.arena_cache_size, least=0)
+    is_shared = mode.cache == mode.arena
+    if options.cpu_tensor_alignment not in _ALIGNMENTS:
+        cure = f"Give a power of two from {_ALIGNMENTS[0]} to {_ALIGNMENTS[-1]}."
+        raise ConfigError(f"--cpu-tensor-alignment is {options.cpu_tensor_alignment}. {cure}")
+    config = Config(
+        replace(target, memory_mode=replace(mode, cache_bytes=None if is_shared else size)),
+        optimise=values.read_choice("optimise", options.optimise, STRATEGIES),
+        cpu_operators=read_cpu_operators(",".join(options.ignore_ops)),
+        tensor_alignment=options.cpu_tensor_alignment,
+    )
+    return VelaConfig(config, size if is_shared else None, tuple(warnings))
