@@ -167,8 +167,8 @@ def test_state_is_tested_over_several_runs_and_starts_fresh_each_time(toolchain,
 
 
 def test_the_resolver_covers_every_subgraph(toolchain):
-    result = result_of(control_flow.loop(), accelerator="ethos-u65-256")
-    assert {"AddWhile", "AddLess", "AddEthosU"} <= set(additions(result))
+    result = result_of(control_flow.loop(), accelerator="ethos-u65-256", cpu_operators=("LESS",))
+    assert additions(result) == ["AddEthosU", "AddLess", "AddWhile"]
     assert toolchain.build(result).self_test() == 0
 
 

@@ -1,0 +1,1 @@
+"""What changed between two results: reading them, comparing them, and saying so."""
