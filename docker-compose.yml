@@ -84,8 +84,6 @@ services:
     environment:
       AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:-}
       AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY:-}
-      # One volume at a time: making its usual seven holds up the first writes for a quarter of a minute.
-      WEED_MASTER_VOLUME_GROWTH_COPY_1: "1"
     volumes: ["s3:/data"]
     stop_grace_period: 30s
     healthcheck:
