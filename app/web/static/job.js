@@ -59,7 +59,7 @@ function reset(title = "Job") {
   shown = null;
   document.title = "microkiln";
   byId("job-name").textContent = title;
-  const emptied = ["job-facts", "job-news", "job-doing", "stages", "main-downloads", "downloads", "report-frame"];
+  const emptied = ["job-facts", "job-news", "job-doing", "stages", "main-downloads", "downloads", "job-warnings", "job-record", "job-config", "report-frame"];
   const hidden = ["job-status", "job-error", "job-trouble", "job-warnings", "job-details", "cancel", "report"];
   for (const id of emptied) byId(id).replaceChildren();
   for (const id of hidden) byId(id).hidden = true;
