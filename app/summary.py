@@ -3,16 +3,16 @@
 import os
 import shutil
 import sys
-import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from app.terminal import complain
-from compiler.report.verdict import judge
+from compiler.report.verdict import Figure, judge
 from worker.text import printable
 
 _STYLES = {"good": "1;32", "caution": "1;33", "bad": "1;31", "strong": "1", "faint": "2"}
 _WIDEST = 120
+_LABEL_COLUMNS, _VALUE_COLUMNS = 14, 11
 
 
 def print_summary(summary: Mapping[str, Any], warnings: Iterable[str] = (), closing: str = "") -> None:
@@ -20,25 +20,32 @@ def print_summary(summary: Mapping[str, Any], warnings: Iterable[str] = (), clos
     for warning in warnings:
         complain("warning", warning)
     verdict = judge(summary)
-    lines = [_styled(verdict.tone, line) for line in _wrapped(verdict.headline)]
+    lines = [_styled(verdict.tone, line) for line in _wrapped(verdict.headline, 0)]
     for figure in verdict.figures:
-        value, note = _styled("strong", printable(figure.value)), _styled("faint", printable(figure.note))
-        lines.append(f"  {figure.label:<14}{value}  {note}")
-    for title, sentences in (("Not met", verdict.unmet), ("Advice", summary.get("advice", ()))):
-        if sentences:
-            lines.append(_styled("strong", f"{title}:"))
-            lines += [line for sentence in sentences for line in _wrapped(sentence, "  - ")]
+        lines += _figure(figure)
+    if advice := summary.get("advice"):
+        lines.append(_styled("strong", "Advice:"))
+        for sentence in advice:
+            first, *rest = _wrapped(sentence, 4)
+            lines += [f"  - {first}", *(f"    {line}" for line in rest)]
     print(*lines, *([printable(closing)] if closing else []), sep="\n", flush=True)
 
 
-def _wrapped(text: str, bullet: str = "") -> list[str]:
+def _figure(figure: Figure) -> Iterator[str]:
+    label, value = f"  {figure.label:<{_LABEL_COLUMNS}}", f"{printable(figure.value):<{_VALUE_COLUMNS}} "
+    first, *rest = _wrapped(figure.note, len(label + value))
+    yield label + _styled("strong", value) + _styled("faint", first)
+    yield from (" " * len(label + value) + _styled("faint", line) for line in rest)
+
+
+def _wrapped(text: str, indent: int) -> list[str]:
+    """At least one line, each with room for the indent."""
     if not sys.stdout.isatty():
-        return [bullet + printable(text)]
-    width = min(shutil.get_terminal_size().columns, _WIDEST)
-    indent = " " * len(bullet)
-    return textwrap.wrap(
-        printable(text), width, initial_indent=bullet, subsequent_indent=indent, break_on_hyphens=False
-    )
+        return [printable(text)]
+    import textwrap  # slow to import, and scripts never need it
+
+    width = max(min(shutil.get_terminal_size().columns, _WIDEST) - indent, 20)
+    return textwrap.wrap(printable(text), width, break_on_hyphens=False) or [""]
 
 
 def _styled(style: str, text: str) -> str:

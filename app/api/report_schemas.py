@@ -58,6 +58,7 @@ class AllocationReport(BaseModel):
 
     format_version: int
     sram_bytes: int = Field(description="All that the plan puts in SRAM, and what `sram_limit` bounds.")
+    flash_bytes: int = Field(description="The size of model.tflite.")
     arena_bytes: int = Field(description="The offline memory plan.")
     fast_scratch_bytes: int
     state_bytes: int

@@ -9,7 +9,7 @@ from typing import Any
 
 from compiler.npu.isa import Region
 from compiler.pipeline import Result
-from compiler.report.tables import _inert
+from compiler.report.tables import inert
 from compiler.sim.costs import cost_of
 from compiler.sim.operations import SHRAM, Dma
 from compiler.sim.program import Program, load_program
@@ -170,5 +170,5 @@ def _csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerows([row.keys() for row in rows[:1]])
-    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows)
+    writer.writerows([inert(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows)
     return text.getvalue().encode()

@@ -18,21 +18,23 @@ from compiler.tflite.model import Model
 FORMAT_VERSION = 1
 
 
-def allocation_report(source: Model, layout: Layout, compiled: Model) -> dict[str, Any]:
+def allocation_report(source: Model, layout: Layout, compiled: Model, file_bytes: int) -> dict[str, Any]:
     starts = list(accumulate((len(part.plan.steps) for part in layout.parts), initial=0))
     placed = list(zip(layout.parts, starts, strict=False))
     peak = max((_peak(part, start) for part, start in placed), key=lambda peak: peak["live_bytes"])
-    needs = estimate_arena(compiled)
+    # TFLite Micro also sets aside room in its arena for the fast scratch, which the NPU then has elsewhere.
+    tensor_arena = estimate_arena(compiled).total_bytes
     return {
         "format_version": FORMAT_VERSION,
         "sram_bytes": layout.sram_bytes,
+        "flash_bytes": file_bytes,
         "arena_bytes": layout.size_bytes(Region.ARENA),
         "fast_scratch_bytes": layout.size_bytes(Region.FAST_SCRATCH),
         "state_bytes": layout.state_bytes,
         "constant_bytes": layout.size_bytes(Region.CONSTANTS),
         "command_bytes": layout.command_bytes,
-        "runtime_overhead_bytes": needs.overhead_bytes,
-        "tensor_arena_bytes": needs.total_bytes,
+        "runtime_overhead_bytes": tensor_arena - layout.size_bytes(Region.ARENA) - layout.state_bytes,
+        "tensor_arena_bytes": tensor_arena,
         "memories": {kind.value: size for kind, size in layout.bytes_by_memory.items()},
         "peak": peak | {"packing_loss_bytes": layout.size_bytes(Region.ARENA) - peak["live_bytes"]},
         "inputs_overwritten": [

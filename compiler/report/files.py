@@ -1,10 +1,11 @@
 """Every report of one compilation."""
 
 import json
-from dataclasses import dataclass
 
+from compiler.firmware.arena import unloadable_subgraphs
 from compiler.gates import unmet
 from compiler.layout import Layout
+from compiler.records import record
 from compiler.report.advice.advice import Facts
 from compiler.report.advice.rules import advise
 from compiler.report.allocation import allocation_report
@@ -19,7 +20,7 @@ from compiler.target.config import Config
 from compiler.tflite.model import Model
 
 
-@dataclass(frozen=True)
+@record
 class Reports:
     files: dict[str, bytes]
     allocation: Report
@@ -31,14 +32,15 @@ class Reports:
 def make_reports(
     model: Model, layout: Layout, program: Program, config: Config, verification: Report, file_bytes: int
 ) -> Reports:
-    allocation = allocation_report(model, layout, program.model)
+    allocation = allocation_report(model, layout, program.model, file_bytes)
     performance = performance_report(model, layout, program)
     warnings = warnings_of(model, program, config.target, allocation, verification)
-    summary = summarise(file_bytes, allocation, performance, verification, config)
+    summary = summarise(allocation, performance, verification, config)
     advice = advise(Facts(model, config, allocation, performance, summary))
     performance["advice"] = [each._asdict() for each in advice]
     summary |= {
         "missing_kernels": missing_kernels(program),
+        "unloadable_subgraphs": unloadable_subgraphs(program.model),
         "unmet": [each.message for each in unmet(config.require, program.model, summary, performance)],
         "advice": [each.text for each in advice],
     }

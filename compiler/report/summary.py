@@ -7,7 +7,7 @@ from compiler.target.config import Config
 Report = dict[str, Any]
 
 
-def summarise(file_bytes: int, allocation: Report, performance: Report, verification: Report, config: Config) -> Report:
+def summarise(allocation: Report, performance: Report, verification: Report, config: Config) -> Report:
     on_npu = [layer for layer in performance["layers"] if layer["runs_on"] in ("npu", "fused")]
     on_cpu = [layer for layer in performance["layers"] if layer["runs_on"] == "cpu"]
     return {
@@ -15,7 +15,7 @@ def summarise(file_bytes: int, allocation: Report, performance: Report, verifica
         "sram_bytes": allocation["sram_bytes"],
         "arena_bytes": allocation["arena_bytes"],
         "runtime_overhead_bytes": allocation["runtime_overhead_bytes"],
-        "flash_bytes": file_bytes,
+        "flash_bytes": allocation["flash_bytes"],
         "cycles": performance["cycles"],
         "inference_ms": performance["inference_ms"],
         "npu_operators": len(on_npu),

@@ -49,11 +49,11 @@ def _csv(columns: Sequence[str], rows: Iterable[list[object]]) -> bytes:
     # All text is quoted, since in many countries a spreadsheet would otherwise also split cells at semicolons.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(columns)
-    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    writer.writerows([inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return text.getvalue().encode()
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """On one line, and behind an apostrophe where a spreadsheet would take it for a formula."""
     text = plain(text)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

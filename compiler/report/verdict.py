@@ -36,6 +36,8 @@ def _headline(summary: Mapping[str, Any]) -> tuple[Tone, str]:
         return "bad", f"Misses {counted(len(unmet), 'requirement')}, so no model is handed out."
     if missing := summary.get("missing_kernels"):
         return "caution", f"Compiled, but it cannot run until the firmware supplies {', '.join(missing)}."
+    if summary.get("unloadable_subgraphs"):
+        return "caution", "Compiled, but TFLite Micro cannot load it: see the warnings."
     if not summary["cycles"]:
         return "caution", "Compiled, but nothing runs on the NPU."
     sram, time = size(summary["sram_bytes"]), duration(summary["inference_ms"])
@@ -53,7 +55,7 @@ def _sram(summary: Mapping[str, Any]) -> Figure:
     used, limit = summary["sram_bytes"], summary.get("sram_limit")
     note = f"{used:,} bytes, " + (f"{percent(used, limit)} of the {size(limit)} limit" if limit else "no limit set")
     if overhead := summary.get("runtime_overhead_bytes"):
-        note += f"; TFLite Micro adds about {size(overhead)}"
+        note += f"; TFLite Micro adds about {size(overhead)} to the arena"
     return Figure("SRAM", size(used), note, used / limit if limit else None)
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from compiler.firmware.arena import unloadable_subgraphs
 from compiler.memory.state import FIRST_STATE_REGION
 from compiler.report.summary import Report
 from compiler.report.wording import kind
@@ -62,6 +63,11 @@ def _about_subgraphs(program: Program) -> Iterator[str]:
         yield (
             "The memory plan spans several subgraphs. Old releases of TFLite Micro give every subgraph the first "
             "one's offsets, which corrupts tensors: use a current one."
+        )
+    if unloadable_subgraphs(program.model):
+        yield (
+            "TFLite Micro crashes on loading this file, as its other signatures need scratch that it never plans. "
+            "Export each signature as a model of its own."
         )
     if others := [quoted(each.key) for each in program.model.signatures if each.subgraph]:
         yield (

@@ -3,13 +3,16 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from app.cli import main
 from examples.builder import ModelBuilder
+from tests.report.networks import float_edges
+from tests.report.reading import parse
 from tests.worker.rigged_worker import miscompiling
 from tests.worker.services import ROOT, small_model
-from worker.artifacts import MEDIA_TYPES
+from worker.artifacts import MEDIA_TYPES, MODEL
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +36,52 @@ def test_compile_writes_the_artifacts_a_summary_and_warnings(run, folder):
     assert {path.name for path in (folder / "output").iterdir()} == MEDIA_TYPES.keys()
     assert all(text in out for text in ("1 on the NPU, 0 on the CPU", "estimated", "exact"))
     assert err.startswith("warning: No accelerator")
+
+
+def test_the_summary_is_plain_and_has_the_pages_verdict_and_advice(run, folder):
+    (folder / "floats.tflite").write_bytes(float_edges())
+    _, out, _ = run("compile", "floats.tflite", "--no-verify")
+    page = parse((folder / "output" / "report.html").read_bytes())
+    advice = [line.removeprefix("  - ") for line in out.splitlines() if line.startswith("  - ")]
+    assert out.splitlines()[0] == page.find("h1")[0].text
+    assert advice == [each.text for each in page.section("advice").find("p")]
+    assert "quantised_io" in out
+    assert "leaves out CPU operators" in out
+    assert "\x1b" not in out
+
+
+def test_json_is_all_that_is_printed(run, folder):
+    status, out, err = run("compile", "small.tflite", "--json", "--no-verify")
+    outcome = json.loads(out)
+    assert (status, err, outcome["status"], outcome["error"]) == (0, "", "succeeded", None)
+    assert outcome["warnings"][0].startswith("No accelerator")
+    model = outcome["artifacts"]["model.tflite"]
+    assert (folder / model["path"]).stat().st_size == model["bytes"] == outcome["summary"]["flash_bytes"]
+
+
+def test_json_tells_of_a_failure_too(run):
+    status, out, _ = run("compile", "small.tflite", "--json", "--sram-limit", "16")
+    outcome = json.loads(out)
+    assert (status, outcome["status"], outcome["artifacts"]) == (2, "failed", {})
+    assert outcome["error"]["code"] == "sram_limit_too_small"
+    assert outcome["error"]["minimum_sram_bytes"] > 16
+
+
+def test_a_failed_gate_keeps_the_reports_and_leaves_no_model(run, folder):
+    assert run("compile", "small.tflite", "--no-verify")[0] == 0
+    status, out, err = run("compile", "small.tflite", "--no-verify", "--require", '{"max_flash": 100}')
+    assert status == 2
+    assert {path.name for path in (folder / "output").iterdir()} == MEDIA_TYPES.keys() - {MODEL, "firmware.zip"}
+    assert out.startswith("Misses 1 requirement")
+    assert "over max_flash of 100" in err.splitlines()[-1]
+
+
+def test_samples_are_verified_with(run, folder):
+    np.savez(folder / "samples.npz", input_0=np.ones((2, 1, 6, 6, 4), np.int8))
+    assert run("compile", "small.tflite", "--samples", "samples.npz")[0] == 0
+    assert json.loads((folder / "output" / "verification.json").read_text())["samples"] == {"given": 2, "run": 2}
+    status, _, err = run("compile", "small.tflite", "--samples", "absent.npz")
+    assert (status, "Cannot read the samples absent.npz" in err) == (2, True)
 
 
 def test_flags_win_over_the_file(run, folder):

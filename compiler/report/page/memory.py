@@ -83,13 +83,17 @@ def _memory(kind: str, size_bytes: int, allocation: Report, timeline: _Timeline)
     yield tag("h3", title[0].upper() + title[1:], tag("span", f"{size_bytes:,} bytes"))
     if buffers := regions.get("arena"):
         yield tag("h4", f"Arena, {size(allocation['arena_bytes'])}")
-        yield _map(buffers, allocation["arena_bytes"], allocation["cascades"], timeline, allocation["peak"])
+        yield _map(
+            "The arena", buffers, allocation["arena_bytes"], allocation["cascades"], timeline, allocation["peak"]
+        )
         yield _peak(buffers, allocation, timeline)
         needed = f"{allocation['tensor_arena_bytes']:,} bytes"
         yield tag("p", "Give TFLite Micro an arena of ", tag("b", needed), ", which includes its own estimated needs.")
     if buffers := regions.get("fast_scratch"):
         yield tag("h4", f"Fast scratch, {size(allocation['fast_scratch_bytes'])}")
-        yield _map(buffers, allocation["fast_scratch_bytes"], allocation["cascades"], timeline, None)
+        yield _map(
+            "The fast scratch", buffers, allocation["fast_scratch_bytes"], allocation["cascades"], timeline, None
+        )
     if buffers := regions.get("state"):
         yield tag("h4", f"State, {size(allocation['state_bytes'])}, kept from one inference to the next")
         yield _strip(buffers)
@@ -110,7 +114,9 @@ def _key(buffers: list[Report]) -> list[tuple[str, str]]:
     return [(colour, meaning) for colour, meaning in _MEANINGS.items() if colour in present]
 
 
-def _map(buffers: list[Report], top: int, cascades: list[Report], timeline: _Timeline, peak: Report | None) -> Content:
+def _map(
+    title: str, buffers: list[Report], top: int, cascades: list[Report], timeline: _Timeline, peak: Report | None
+) -> Content:
     top, key, bands = max(top, 1), _key(buffers), []
     for cascade in cascades:
         what = f"Cascade of {counted(len(cascade['operators']), 'operator')}, {counted(cascade['rows'], 'row')} a round"
@@ -121,7 +127,7 @@ def _map(buffers: list[Report], top: int, cascades: list[Report], timeline: _Tim
     boxes = [_box(buffer, top, timeline) for buffer in buffers]
     mark = _peak_marker(peak, timeline) if peak and timeline.layers else None
     up = byte_ticks(0, top)
-    description = f"{counted(len(buffers), 'buffer')} by address and time"
+    description = f"{title}: {counted(len(buffers), 'buffer')} by address and time"
     return chart(description, _HEIGHT, timeline.ticks(), up, bands, on_cpu, boxes, mark), legend(key)
 
 

@@ -1,0 +1,55 @@
+"""Small models that between them bring out every part of the reports."""
+
+from functools import cache
+
+from examples.builder import ModelBuilder
+from tests import control_flow, stateful
+from tests.compiling import compiled
+
+
+def residual(size=24, width=48):
+    """Its wide middle gives a choice of plans, with cascades in the small ones."""
+    builder = ModelBuilder()
+    x = builder.conv(builder.input((1, size, size, 3)), 16, activation="RELU")
+    wide = builder.depthwise(builder.conv(x, width, (1, 1), activation="RELU6"))
+    x = builder.binary("ADD", x, builder.conv(wide, 16, (1, 1)))
+    return builder.build(builder.conv(x, 32, stride=(2, 2)))
+
+
+def float_edges():
+    builder = ModelBuilder()
+    x = builder.unary("QUANTIZE", builder.input((1, 32, 32, 3), dtype="FLOAT32"), (0.02, 0), "INT8")
+    x = builder.conv(builder.conv(x, 8, stride=(2, 2)), 8, stride=(2, 2))
+    return builder.build(builder.unary("DEQUANTIZE", x, dtype="FLOAT32"))
+
+
+def streaming():
+    builder = ModelBuilder()
+    window = stateful.delay_line(builder, builder.input((1, 1, 1, 16)), 6, initial=0)
+    return builder.build(builder.conv(window, 8, (7, 1), padding="VALID"))
+
+
+def idle():
+    builder = ModelBuilder()
+    return builder.build(builder.input((1, 8)))
+
+
+CASES = {
+    "fastest": (residual, {}),
+    "smallest": (residual, {"optimise": "size"}),
+    "sram only": (residual, {"memory_mode": "Sram_Only", "accelerator": "ethos-u55-32"}),
+    "fast scratch": (residual, {"accelerator": "ethos-u65-256"}),
+    "fallback": (residual, {"cpu_operators": (1,)}),
+    "all on the cpu": (residual, {"cpu_operators": "all"}),
+    "float edges": (float_edges, {}),
+    "state": (streaming, {}),
+    "loop": (control_flow.loop, {}),
+    "signatures": (control_flow.two_signatures, {}),
+    "no operators": (idle, {}),
+}
+
+
+@cache
+def case(name):
+    make, settings = CASES[name]
+    return compiled(make(), verify=name == "float edges", **settings)
