@@ -85,5 +85,5 @@ def _share(summary: Mapping[str, Any]) -> Figure:
 
 def _verification(summary: Mapping[str, Any]) -> Figure:
     status = summary["verification"]
-    notes = {"exact": "equal in every bit to the reference kernels", "skipped": "the result was not checked"}
+    notes = {"exact": "equal in every bit to the reference kernels", "skipped": "not compared with the reference kernels"}
     return Figure("Verification", status, notes.get(status, "see verification.json"))
