@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from compiler.errors import InputError
 from compiler.integers import round_up
-from compiler.ir.buffer import ALIGNMENT
 from compiler.ir.graph import Graph
 from compiler.memory.plan import Plan
 from compiler.npu.isa import Region
@@ -107,21 +106,21 @@ def _stack(model: Model, graphs: Mapping[int, Graph], plans: Mapping[int, Plan],
     bases, parts = dict.fromkeys(graphs, 0), list[Part]()
     for number, graph in graphs.items():
         if config.preserve_inputs:  # nothing is shared, so no subgraph lies over another's inputs
-            bases[number] = round_up(max((part.top for part in parts), default=0), ALIGNMENT)
+            bases[number] = round_up(max((part.top for part in parts), default=0), config.tensor_alignment)
         parts.append(part := Part(number, model.subgraphs[number], graph, plans[number], bases[number]))
         for index, step in enumerate(part.plan.steps):
             for callee in part.source.operators[step.origin].callees if isinstance(step, CpuStep) else ():
-                bases[callee] = max(bases[callee], part.base + _live_top(part.plan, index))
+                bases[callee] = max(bases[callee], part.base + _live_top(part.plan, index, config.tensor_alignment))
     return Layout(config.target, tuple(sorted(parts, key=lambda part: part.number)))
 
 
-def _live_top(plan: Plan, step: int) -> int:
+def _live_top(plan: Plan, step: int, alignment: int) -> int:
     ends = (
         address + buffer.size_bytes
         for buffer, address in plan.addresses.items()
         if buffer.region == Region.ARENA and buffer.lifetime.first <= step <= buffer.lifetime.last
     )
-    return round_up(max(ends, default=0), ALIGNMENT)
+    return round_up(max(ends, default=0), alignment)
 
 
 def _limit_too_small(smallest: Layout, limit: int) -> InputError:

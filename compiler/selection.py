@@ -13,9 +13,8 @@ from compiler.ir.graph import Graph
 from compiler.memory.plan import NpuOperator, Plan, Point, make_plan
 from compiler.npu.isa import Region
 from compiler.schedule.front import DOUBT, Candidate, Scheduler
-from compiler.sim.timing import time_payload
+from compiler.sim.timing import Timer
 from compiler.target.config import Config
-from compiler.target.memories import MemoryKind
 from compiler.tflite.model import Subgraph
 
 PERFORMANCE_MARGIN = 1.005  # `performance` takes the least SRAM that comes this close to the fewest cycles
@@ -26,8 +25,8 @@ _NAMED_BUFFERS = 4
 
 class _Contest:
     def __init__(self, graph: Graph, config: Config) -> None:
-        self._target = config.target
-        self._scheduler = Scheduler(graph, config.target, config.preserve_inputs)
+        self._target, self._timer = config.target, Timer(config.target)
+        self._scheduler = Scheduler(graph, config.target, config.preserve_inputs, config.tensor_alignment)
         self.candidates = self._scheduler.front()
         self._realised: dict[Candidate, tuple[Point, Plan]] = {}
         is_cheap = sum(each.steps for each in self.candidates) <= _CHEAP_FRONT_STEPS
@@ -72,7 +71,7 @@ class _Contest:
             point = Point(plan.sram_bytes, round(candidate.cycles), False)
             if len(self.candidates) > 1:
                 payloads = (each.payload for each in plan.operators if isinstance(each, NpuOperator))
-                point = Point(plan.sram_bytes, sum(time_payload(each, self._target) for each in payloads), True)
+                point = Point(plan.sram_bytes, sum(map(self._timer.payload_cycles, payloads)), True)
             self._realised[candidate] = point, plan
         return self._realised[candidate]
 
@@ -99,10 +98,7 @@ def _limit_too_small(smallest: Plan, source: Subgraph, config: Config) -> InputE
 
 def describe_peak(plan: Plan, source: Subgraph) -> tuple[str, list[int]]:
     """A sentence on what fills the SRAM, and the operators that run when it is fullest."""
-
-    def is_sram(region: int) -> bool:
-        return plan.target.memory(region).kind is MemoryKind.SRAM
-
+    is_sram = plan.target.is_sram
     live = plan.live_bytes
     peak = live.index(max(live)) if live else 0
     maps = (buffer for buffer in plan.addresses if buffer.purpose == Purpose.FEATURE_MAP and is_sram(buffer.region))

@@ -2,9 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
-
 from compiler.integers import Whole, ceil_div, round_up
 from compiler.ir.buffer import BRICK, Bricks
 from compiler.ir.tensor import DType
@@ -55,8 +52,9 @@ class RowWalk:
     @classmethod
     def of(cls, view: View) -> "RowWalk":
         step, first, span = max(view.strides[0], 0), view.offset, 1
-        for size, stride in zip(view.shape[step > 0 :], view.strides[step > 0 :], strict=True):
-            first, span = first + (size - 1) * min(stride, 0), span + (size - 1) * abs(stride)
+        for axis in range(step > 0, len(view.shape)):
+            reach = (view.shape[axis] - 1) * view.strides[axis]
+            first, span = first + reach * (reach < 0), span + abs(reach)
         return cls(first, step, span)
 
 
@@ -78,32 +76,35 @@ class FeatureMap:
     def in_ring(cls, view: View, bricks: Bricks | None, region: int, address: int, ring: int) -> "FeatureMap":
         """As `locate`, where the tensor rolls through a buffer of `ring` elements."""
         walk = RowWalk.of(view)
-        view = replace(view, offset=view.offset - walk.first // ring * ring)
-        place = cls.locate(view, bricks, region, address)
+        offset = view.offset - walk.first // ring * ring
+        place = cls.locate(view, bricks, region, address, offset)
         rows = ceil_div(ring - walk.first % ring, walk.step) if walk.step else view.shape[0]
         if rows >= view.shape[0]:
             return place
-        wrapped = replace(view, offset=view.offset + rows * walk.step - ring)
-        return replace(place, wrap=(rows, cls.locate(wrapped, bricks, region, address).base))
+        wrapped = cls.locate(view, bricks, region, address, offset + rows * walk.step - ring)
+        return replace(place, wrap=(rows, wrapped.base))
 
     @classmethod
-    def locate(cls, view: View, bricks: Bricks | None, region: int, address: int) -> "FeatureMap":
+    def locate(
+        cls, view: View, bricks: Bricks | None, region: int, address: int, offset: int | None = None
+    ) -> "FeatureMap":
         """Where a view lies if its tensor starts at `address`. An axis of length 1 gets its dense stride."""
         height, width, depth = view.shape
-        shape, size = (height, width, depth), view.dtype.itemsize
+        shape, dtype, offset = (height, width, depth), view.tensor.dtype, view.offset if offset is None else offset
+        size = dtype.itemsize
         if bricks is None:
             step_x = view.strides[1] or depth
             step_y = view.strides[0] or width * abs(step_x)
-            base = address + view.offset * size
-            return cls(region, base, shape, view.dtype, Layout.NHWC, step_y * size, step_x * size, size)
+            base = address + offset * size
+            return cls(region, base, shape, dtype, Layout.NHWC, step_y * size, step_x * size, size)
         row = bricks.width * bricks.depth
-        y, (x, channel) = view.offset // row, divmod(view.offset % row, bricks.depth)
+        y, (x, channel) = offset // row, divmod(offset % row, bricks.depth)
         stride_x = BRICK * size
         stride_c = bricks.width * stride_x
         row_bytes = ceil_div(bricks.depth, BRICK) * stride_c
         base = address + y * row_bytes + channel // BRICK * stride_c + x * stride_x
         stride_y = (view.strides[0] // row or 1) * row_bytes
-        return cls(region, base, shape, view.dtype, Layout.NHCWB16, stride_y, stride_x, stride_c)
+        return cls(region, base, shape, dtype, Layout.NHCWB16, stride_y, stride_x, stride_c)
 
     def address(self, y: int, x: int, channel: int) -> int:
         brick, lane = divmod(channel, BRICK) if self.layout == Layout.NHCWB16 else (0, channel)
@@ -111,37 +112,3 @@ class FeatureMap:
         if self.wrap and y >= self.wrap[0]:
             row = self.wrap[1] + (y - self.wrap[0]) * self.stride_y
         return row + x * self.stride_x + brick * self.stride_c + lane * self.dtype.itemsize
-
-    def tiles(self, start: Triple, shape: Triple) -> list[tuple[Triple, Triple]]:
-        """A box, cut where it wraps. The methods below take boxes within one tile."""
-        above = self.wrap[0] - start[0] if self.wrap else 0
-        if not 0 < above < shape[0]:
-            return [(start, shape)]
-        return [(start, (above, *shape[1:])), ((start[0] + above, *start[1:]), (shape[0] - above, *shape[1:]))]
-
-    def bounds(self, start: Triple, shape: Triple) -> tuple[int, int]:
-        """A range of addresses that holds all of a box."""
-        first, length, axes = self._pattern(start, shape)
-        reaches = [(count - 1) * stride for count, stride in axes]
-        return first + sum(min(r, 0) for r in reaches), first + sum(max(r, 0) for r in reaches) + length
-
-    def runs(self, start: Triple, shape: Triple) -> tuple[NDArray[np.int64], int]:
-        """The bytes of a box, in whole bricks: where each run starts, and the length of all."""
-        first, length, axes = self._pattern(start, shape)
-        starts = np.array([first], np.int64)
-        for count, stride in axes:
-            if stride == length:
-                length *= count
-            elif count > 1:
-                starts = (starts[:, None] + np.arange(count) * stride).ravel()
-        return starts, length
-
-    def _pattern(self, start: Triple, shape: Triple) -> tuple[int, int, list[tuple[int, int]]]:
-        """A box as its first run, that run's length, and the count and stride of each repetition, innermost first."""
-        (y, x, channel), (height, width, depth) = start, shape
-        rows, pixels = (height, self.stride_y), (width, self.stride_x)
-        if self.layout == Layout.NHWC:
-            return self.address(y, x, channel), depth * self.dtype.itemsize, [pixels, rows]
-        lane = channel % BRICK
-        bricks = (ceil_div(lane + depth, BRICK), self.stride_c)
-        return self.address(y, x, channel - lane), self.stride_x, [pixels, bricks, rows]

@@ -7,6 +7,7 @@ come out, and nothing of blocks, formats or addresses.
 from collections.abc import Callable
 from dataclasses import astuple, field, replace
 from enum import Enum, auto
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,11 +38,13 @@ class Kind(Enum):
     SHR = auto()
     SHL = auto()
 
-    @property
+    __hash__ = object.__hash__  # Enum's own runs as Python
+
+    @cached_property
     def is_elementwise(self) -> bool:
         return self.value >= Kind.MUL.value
 
-    @property
+    @cached_property
     def mixes_channels(self) -> bool:
         """Whether each output channel reads every input channel."""
         return self in (Kind.CONV, Kind.REDUCE_SUM)
@@ -143,8 +146,10 @@ class Operation:
     @property
     def pad_after(self) -> Pair:
         """By how much the last window overhangs the input."""
-        y, x = (self.window.reach(axis, 0, self.ofm.view.shape[axis])[1] - self.ifm.view.shape[axis] for axis in (0, 1))
-        return max(y, 0), max(x, 0)
+        window, outputs, inputs = self.window, self.ofm.view.shape, self.ifm.view.shape
+        return max(window.reach(0, 0, outputs[0])[1] - inputs[0], 0), max(
+            window.reach(1, 0, outputs[1])[1] - inputs[1], 0
+        )
 
     def map_views(self, change: Callable[[View], View]) -> "Operation":
         def changed(operand: Operand) -> Operand:
@@ -165,27 +170,21 @@ class Operation:
 
     def part(self, start: tuple[int, int, int], shape: tuple[int, int, int]) -> "Operation":
         """The operation that computes one box of the output: a stripe, a depth slice, or both."""
-        source = self.ifm.view
-        pads = []
-        for axis in (0, 1):
-            first, end = self.window.reach(axis, start[axis], shape[axis])
-            pads.append(max(-first, 0))
-            source = source.slice(axis, max(first, 0), min(end, source.shape[axis]) - max(first, 0))
-        if not self.kind.mixes_channels:
-            source = source.slice(2, start[2], shape[2])
-        ifm2 = self.ifm2
+        source, window, ifm2, filters = self.ifm.view, self.window, self.ifm2, self.filters
+        (top, bottom), (left, right) = window.reach(0, start[0], shape[0]), window.reach(1, start[1], shape[1])
+        y, x = max(top, 0), max(left, 0)
+        channel, depth = (0, source.shape[2]) if self.kind.mixes_channels else (start[2], shape[2])
+        read = (min(bottom, source.shape[0]) - y, min(right, source.shape[1]) - x, depth)
         if isinstance(ifm2, Operand):
-            sizes = [min(size, own) for size, own in zip(shape, ifm2.view.shape, strict=True)]
-            ifm2 = replace(ifm2, view=ifm2.view.box(start, sizes))
-        filters = self.filters
+            ifm2 = Operand(ifm2.view.box(start, tuple(map(min, shape, ifm2.view.shape))), ifm2.zero_point)
         if filters and shape[2] != self.ofm.view.shape[2]:
             filters = filters.channels(start[2], shape[2])
         return replace(
             self,
-            ifm=replace(self.ifm, view=source),
+            ifm=Operand(source.box((y, x, channel), read), self.ifm.zero_point),
             ifm2=ifm2,
-            ofm=replace(self.ofm, view=self.ofm.view.box(start, shape)),
-            window=replace(self.window, pad_before=(pads[0], pads[1])),
+            ofm=Operand(self.ofm.view.box(start, shape), self.ofm.zero_point),
+            window=Window(window.taps, window.stride, window.dilation, (y - top, x - left)),
             filters=filters,
             mirrors=self.mirrors and self.mirrors.box(start, shape),
         )

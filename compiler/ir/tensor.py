@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import field
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ DType = np.dtype[Any]
 INT8, UINT8, INT16, INT32 = (np.dtype(name) for name in ("int8", "uint8", "int16", "int32"))
 
 
+@cache
 def limits(dtype: DType) -> tuple[int, int]:
     info = np.iinfo(dtype)
     return int(info.min), int(info.max)
@@ -36,7 +38,7 @@ class Tensor:
     def constant(cls, name: str, values: NDArray[Any]) -> "Tensor":
         return cls(name, values.shape, values.dtype, values=values)
 
-    @property
+    @cached_property
     def elements(self) -> int:
         return math.prod(self.shape)
 
@@ -54,4 +56,4 @@ class Tensor:
 
     @property
     def in_arena(self) -> bool:
-        return not self.is_constant and not self.is_state
+        return self.values is None and self.state_fill is None

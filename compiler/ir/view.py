@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import mul
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +25,10 @@ class View:
     offset: int = 0
 
     def __post_init__(self) -> None:
-        strides = tuple([0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)])
-        object.__setattr__(self, "strides", strides)
+        assert len(self.shape) == len(self.strides)
+        if 1 in self.shape:
+            strides = tuple([0 if size == 1 else self.strides[axis] for axis, size in enumerate(self.shape)])
+            object.__setattr__(self, "strides", strides)
 
     @classmethod
     def of(cls, tensor: Tensor, shape: Sequence[int] | None = None) -> "View":
@@ -61,8 +64,8 @@ class View:
         return indices
 
     def box(self, start: Sequence[int], shape: Sequence[int]) -> "View":
-        offset = self.offset + sum(first * stride for first, stride in zip(start, self.strides, strict=True))
-        return View(self.tensor, tuple(shape), self.strides, offset)
+        assert len(start) == len(self.strides)
+        return View(self.tensor, tuple(shape), self.strides, self.offset + sum(map(mul, start, self.strides)))
 
     def slice(self, axis: int, start: int, count: int, step: int = 1) -> "View":
         shape, strides = list(self.shape), list(self.strides)

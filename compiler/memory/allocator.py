@@ -40,8 +40,9 @@ def least_bytes(buffers: Sequence[Buffer], overlays: Distances) -> list[int]:
 
 
 def allocate(
-    buffers: Sequence[Buffer], overlays: Distances, good_enough: int = 0, effort: int = 1
+    buffers: Sequence[Buffer], overlays: Distances, good_enough: int = 0, effort: int = 1, alignment: int = ALIGNMENT
 ) -> dict[Buffer, int]:
+    """All sizes and distances are multiples of `alignment`, and so all addresses are."""
     if not buffers:
         return {}
     live, packer = least_bytes(buffers, overlays), _Packer(buffers, overlays)
@@ -55,11 +56,11 @@ def allocate(
         if packer.top(best) > max(live):
             best = min([best, packer.first_fit(_order_by(key))], key=packer.top)
     in_time = _order_by([buffer.lifetime.first for buffer in buffers], longer, larger)
-    failed = goal - ALIGNMENT
+    failed = goal - alignment
     for attempt in range(min(passes // _BACKTRACKING + 1, 8)):
-        if packer.top(best) <= failed + ALIGNMENT:
+        if packer.top(best) <= failed + alignment:
             break
-        ceiling = round_up((failed + packer.top(best)) // 2 - ALIGNMENT + 1, ALIGNMENT) if attempt else goal
+        ceiling = round_up((failed + packer.top(best)) // 2 - alignment + 1, alignment) if attempt else goal
         packed = packer.pack_under(ceiling, in_time, effort * _BACKTRACKING * len(buffers))
         best, failed = (packed, failed) if packed else (best, ceiling)
     if packer.top(best) > goal:

@@ -1,9 +1,10 @@
 """The feature maps of one way of cutting the graph into stages: their buffers, formats and addresses."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
-from compiler.ir.buffer import ALIGNMENT, Buffer, Lifetime, Purpose
+from compiler.integers import round_up
+from compiler.ir.buffer import Buffer, Lifetime, Purpose
 from compiler.ir.feature_map import stored_bytes
 from compiler.ir.graph import Graph
 from compiler.ir.tensor import Tensor
@@ -57,10 +58,11 @@ class _BothWays:
 class ArenaPlanner:
     """A memo for one graph: its ways of cutting have most cascades in common."""
 
-    def __init__(self, graph: Graph, preserve_inputs: bool) -> None:
+    def __init__(self, graph: Graph, preserve_inputs: bool, alignment: int) -> None:
+        self._alignment = alignment
         self._finder, self._state = StorageFinder(graph, preserve_inputs), place_state(graph)
         self._flows = cache(lambda interleaved: Flows(graph, self._finder.find(interleaved)))
-        self._cascade, self._sizes = cache(_BothWays), cache(_sizes)
+        self._cascade, self._sizes = cache(_BothWays), cache(partial(_sizes, alignment))
         self.all_interleaved: Flows = self._flows(frozenset(self._finder.contested))
 
     def plan(self, stages: Sequence[Stage], cache_bytes: int, effort: int) -> Arena:
@@ -71,16 +73,16 @@ class ArenaPlanner:
         rings = {home: size for cascade in cascades.values() for home, size in cascade.rings.items()}
         overlays = {index: cascade.overlays for index, cascade in cascades.items() if cascade.overlays}
         buffers = self._buffers(dict.fromkeys(flows.storage.values()), stages, rings, overlays)
-        distances = _distances(overlays, buffers)
+        distances = _distances(overlays, buffers, self._alignment)
         addresses = {}
         if cache_bytes:
             traffic = {buffer: home.traffic_bytes for home, buffer in buffers.items() if not home.is_visible}
             moved = {each: (cached(each), at) for each, at in fill_cache(traffic, distances, cache_bytes).items()}
             buffers = {home: moved[buffer][0] if buffer in moved else buffer for home, buffer in buffers.items()}
-            addresses, distances = dict(moved.values()), _distances(overlays, buffers)
+            addresses, distances = dict(moved.values()), _distances(overlays, buffers, self._alignment)
         in_arena = [buffer for buffer in buffers.values() if buffer.region == Region.ARENA]
         arena_distances = {pair: span for pair, span in distances.items() if pair[0].region == Region.ARENA}
-        addresses |= allocate(in_arena, arena_distances, effort=effort)
+        addresses |= allocate(in_arena, arena_distances, effort=effort, alignment=self._alignment)
 
         stripes: list[Sequence[tuple[int, int, int]]] = [()] * len(stages)
         overlaid = {}
@@ -117,7 +119,7 @@ class ArenaPlanner:
             home: make_buffer(home, Lifetime(stage_of[max(home.first, 0)], stage_of[home.last]), False)
             for home in homes
         }
-        live = least_bytes(list(buffers.values()), _distances(overlays, buffers))
+        live = least_bytes(list(buffers.values()), _distances(overlays, buffers, self._alignment))
         peak = max(live)
         for home, buffer in buffers.items():
             _, dense, bricked = self._sizes(home, buffer.ring_elements)
@@ -131,13 +133,15 @@ class ArenaPlanner:
         return buffers
 
 
-def _sizes(home: Storage, ring: int | None) -> tuple[int, int, int]:
+def _sizes(alignment: int, home: Storage, ring: int | None) -> tuple[int, int, int]:
     """The bytes of its elements, of a dense buffer and of one in bricks."""
     used = (ring or home.elements) * home.tensors[-1].dtype.itemsize
-    return used, home.size_bytes(ring), home.size_bytes(ring, home.bricks)
+    return used, round_up(home.size_bytes(ring), alignment), round_up(home.size_bytes(ring, home.bricks), alignment)
 
 
-def _distances(overlays: Mapping[int, tuple[Overlay, Overlay]], buffers: Mapping[Storage, Buffer]) -> Distances:
+def _distances(
+    overlays: Mapping[int, tuple[Overlay, Overlay]], buffers: Mapping[Storage, Buffer], alignment: int
+) -> Distances:
     distances = {}
     for down, up in overlays.values():
         output, source = buffers[down.output], buffers[down.input]
@@ -147,6 +151,6 @@ def _distances(overlays: Mapping[int, tuple[Overlay, Overlay]], buffers: Mapping
         # Running upward, the lead is between the ends of the two tensors, which need not be aligned.
         output_end = stored_bytes(down.output.elements, down.output.tensors[0].dtype, output.bricks)
         input_end = stored_bytes(down.input.elements, down.input.tensors[0].dtype, source.bricks)
-        low = (output_end - input_end - above) // ALIGNMENT * ALIGNMENT
-        distances[source, output] = (max(low, -source.size_bytes), min(below, output.size_bytes))
+        low = (output_end - input_end - above) // alignment * alignment
+        distances[source, output] = (max(low, -source.size_bytes), min(round_up(below, alignment), output.size_bytes))
     return distances

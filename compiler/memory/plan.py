@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, groupby, repeat
 from typing import NamedTuple
 
@@ -73,7 +74,7 @@ class Plan:
         use[self.target.memory(Region.ARENA).kind] += self.arena.state.size_bytes
         return use
 
-    @property
+    @cached_property
     def sram_bytes(self) -> int:
         return self.bytes_by_memory[MemoryKind.SRAM]
 
@@ -102,6 +103,7 @@ def make_plan(steps: Sequence[Step], arena: Arena, target: Target) -> Plan:
 class _Planner:
     def __init__(self, steps: Sequence[Step], arena: Arena, target: Target) -> None:
         self._arena, self._target = arena, target
+        self._staging_region = staging_region(target)
         self._always = Lifetime(0, max(len(steps) - 1, 0))
         self._stored: dict[bytes, Span] = {}
         self.constants = bytearray()
@@ -125,13 +127,13 @@ class _Planner:
         if kernel.weights:
             name = f"{(operation.mirrors or operation.ofm.view).tensor.name} (weights)"
             span = self._store(name, kernel.weights.data, Purpose.WEIGHTS)
-            if kernel.staged_at is not None and (region := staging_region(self._target)) is not None:
+            if kernel.staged_at is not None and (region := self._staging_region) is not None:
                 source, span = span, Span(region, kernel.staged_at, span.length)
                 if load := kernel.weights_load:
                     lifetime = Lifetime(load.first_step, load.last_step)
                     self.addresses[Buffer(name, Purpose.WEIGHTS, region, span.length, lifetime)] = span.address
                     issued_before[load.before].append(DmaCommand(source, span))
-            scales = replace(span, length=kernel.weights.scale_bytes)
+            scales = Span(span.region, span.address, kernel.weights.scale_bytes)
             weights = Span(span.region, span.address + scales.length, span.length - scales.length)
         ifm, *second = map(self._locate, operation.reads)
         ofm = self._locate(operation.ofm.view)

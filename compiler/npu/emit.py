@@ -10,7 +10,7 @@ from compiler.ir.tensor import INT16, INT32, limits
 from compiler.npu import isa
 from compiler.npu.blocks import has_wide_accumulators
 from compiler.npu.commands import Command, DmaCommand, KernelCommand
-from compiler.npu.hazards import Waits, block_dependency
+from compiler.npu.hazards import Hazards
 from compiler.npu.isa import ActivationFunction, ClipRange, DriverAction, ElementwiseMode, InputScaling, Op, PoolMode
 from compiler.npu.registers import RegisterWriter
 from compiler.npu.shram import Shram
@@ -26,7 +26,17 @@ _OPCODES: dict[Kind, tuple[Op, int]] = {
 } | {kind: (Op.ELEMENTWISE, ElementwiseMode[kind.name]) for kind in Kind if kind.is_elementwise}
 HEADER_BYTES = 32  # of the payload, before the stream
 _UNSCALED = (Kind.MIN, Kind.MAX, Kind.CLZ, Kind.SHR, Kind.SHL)
+_ADDING = (Kind.ADD, Kind.SUB)
 _OPTIMISER_VERSION = 0x10  # the driver only logs it
+
+# Names of registers, put together once.
+_MAP_PARTS = ("REGION", "BASE0", "BASE1", "BASE2", "BASE3", "WIDTH0_M1", "HEIGHT0_M1", "HEIGHT1_M1")
+_IFM, _IFM2, _OFM = (
+    tuple(f"{name}_{part}" for part in (*_MAP_PARTS, "STRIDE_Y", "STRIDE_X", "STRIDE_C", "ZERO_POINT"))
+    for name in ("IFM", "IFM2", "OFM")
+)
+_OFM_SIZES = [(f"OFM_{axis}_M1", f"OFM_BLK_{axis}_M1") for axis in ("HEIGHT", "WIDTH", "DEPTH")]
+_WEIGHTS, _SCALES = ((f"{name}_REGION", f"{name}_BASE", f"{name}_LENGTH") for name in ("WEIGHT", "SCALE"))
 
 
 def emit_payload(commands: Sequence[Command], npu: Accelerator) -> bytes:
@@ -47,41 +57,45 @@ def emit_payload(commands: Sequence[Command], npu: Accelerator) -> bytes:
 
 
 def _emit_stream(commands: Sequence[Command], npu: Accelerator) -> bytes:
-    out, waits, previous = RegisterWriter(), Waits(npu), None
+    out, hazards = RegisterWriter(), Hazards(npu)
     if npu.is_u65:
         out.set("PARALLEL_MODE", 0)
     for command in commands:
+        waits = hazards.issue(command)
         if isinstance(command, DmaCommand):
             _set_dma(out, command)
             start = (Op.DMA_START, 0)
         else:
             _set_kernel(out, command, npu)
-            out.set("BLOCKDEP", block_dependency(previous, command, npu))
-            start, previous = _OPCODES[command.operation.kind], command
-        for op, param in (*waits.issue(command), start):
+            out.set("BLOCKDEP", hazards.block_dependency)
+            start = _OPCODES[command.operation.kind]
+        for op, param in (*waits, start):
             out.operation(op, param)
     out.operation(Op.STOP, 0xFFFF)
     return out.to_bytes()
 
 
 def _set_dma(out: RegisterWriter, dma: DmaCommand) -> None:
-    for name, span in (("DMA0_SRC", dma.source), ("DMA0_DST", dma.target)):
-        out.set(f"{name}_REGION", span.region)
-        out.set(name, span.address)
+    out.set("DMA0_SRC_REGION", dma.source.region)
+    out.set("DMA0_SRC", dma.source.address)
+    out.set("DMA0_DST_REGION", dma.target.region)
+    out.set("DMA0_DST", dma.target.address)
     out.set("DMA0_LEN", dma.source.length)
 
 
 def _set_kernel(out: RegisterWriter, command: KernelCommand, npu: Accelerator) -> None:
     operation, block, kind = command.operation, command.block, command.operation.kind
-    _set_feature_map(out, "IFM", command.ifm, operation.ifm, input_scaling=operation.input_scaling)
+    _set_feature_map(out, _IFM, command.ifm, operation.ifm)
+    _set_precision(out, "IFM_PRECISION", command.ifm, input_scaling=operation.input_scaling)
     out.set("IFM_DEPTH_M1", command.ifm.shape[2])
     out.set("IFM_UPSCALE", isa.Upscale.NONE)
     global_scale = operation.filters is None and kind not in _UNSCALED
-    _set_feature_map(out, "OFM", command.ofm, operation.ofm, global_scale=global_scale, rounding=operation.rounding)
+    _set_feature_map(out, _OFM, command.ofm, operation.ofm)
+    _set_precision(out, "OFM_PRECISION", command.ofm, global_scale=global_scale, rounding=operation.rounding)
     sides = (block.height, block.width, block.depth)
-    for axis, size, side in zip(("HEIGHT", "WIDTH", "DEPTH"), command.ofm.shape, sides, strict=True):
-        out.set(f"OFM_{axis}_M1", size)
-        out.set(f"OFM_BLK_{axis}_M1", side)
+    for axis, (size_name, side_name) in enumerate(_OFM_SIZES):
+        out.set(size_name, command.ofm.shape[axis])
+        out.set(side_name, sides[axis])
     shram = Shram(operation, block.traversal, npu)
     out.set("IFM_IB_END", shram.input_end(*sides))
     out.set("AB_START", shram.accumulator_start(*sides))
@@ -90,14 +104,14 @@ def _set_kernel(out: RegisterWriter, command: KernelCommand, npu: Accelerator) -
 
     if not kind.is_elementwise:
         _set_window(out, operation, block.traversal)
-    for name, span in (("WEIGHT", command.weights), ("SCALE", command.scales)):
+    for (region, base, length), span in ((_WEIGHTS, command.weights), (_SCALES, command.scales)):
         if span:
-            out.set(f"{name}_REGION", span.region)
-            out.set(f"{name}_BASE", span.address)
-            out.set(f"{name}_LENGTH", span.length)
+            out.set(region, span.region)
+            out.set(base, span.address)
+            out.set(length, span.length)
     if operation.filters is None:
         out.set("OFM_SCALE", operation.scale.multiplier, operation.scale.shift)
-    if kind in (Kind.ADD, Kind.SUB):
+    if kind in _ADDING:
         out.set("OPA_SCALE", operation.input_scale.multiplier, operation.input_scale.shift)
         both = operation.input_scaling == InputScaling.BOTH_16_BIT
         out.set("OPB_SCALE", (operation.b_multiplier or operation.input_scale.multiplier) if both else 0)
@@ -109,7 +123,8 @@ def _set_kernel(out: RegisterWriter, command: KernelCommand, npu: Accelerator) -
     elif operation.ifm2 and command.ifm2:
         height, width, depth = (own != full for own, full in zip(command.ifm2.shape, command.ofm.shape, strict=True))
         out.set_fields("IFM2_BROADCAST", height=height, width=width, depth=depth, swap_operands=operation.swapped)
-        _set_feature_map(out, "IFM2", command.ifm2, operation.ifm2)
+        _set_feature_map(out, _IFM2, command.ifm2, operation.ifm2)
+        _set_precision(out, "IFM2_PRECISION", command.ifm2)
         out.set("IFM2_IB_START", shram.ifm2_start(*sides))
 
 
@@ -117,31 +132,39 @@ def _element_fields(feature_map: FeatureMap) -> dict[str, int]:
     return {"signed": feature_map.dtype.kind == "i", "size_log2": feature_map.dtype.itemsize.bit_length() - 1}
 
 
-def _set_feature_map(out: RegisterWriter, name: str, place: FeatureMap, operand: Operand, **precision: int) -> None:
-    out.set(f"{name}_REGION", place.region)
+def _set_precision(out: RegisterWriter, name: str, place: FeatureMap, **others: int) -> None:
+    out.set_fields(name, layout=place.layout, **_element_fields(place), **others)
+
+
+def _set_feature_map(out: RegisterWriter, names: tuple[str, ...], place: FeatureMap, operand: Operand) -> None:
+    region, base0, base1, base2, base3, width0, height0, height1, stride_y, stride_x, stride_c, zero_point = names
+    out.set(region, place.region)
+    out.set(base0, place.base)
     # An unused tile's base is never read, but one stream checker wants it written once.
-    out.set(f"{name}_BASE0", place.base)
-    for tile in (1, 2, 3):
-        out.set_at_least(f"{name}_BASE{tile}", 0)
+    for base in (base1, base2, base3):
+        out.set_at_least(base, 0)
     # The first tile holds everything as long as it is no smaller, so its size seldom needs writing.
-    out.set_at_least(f"{name}_WIDTH0_M1", place.shape[1])
+    out.set_at_least(width0, place.shape[1])
     if place.wrap:
-        out.set(f"{name}_BASE2", place.wrap[1])
-        out.set(f"{name}_HEIGHT0_M1", place.wrap[0])
-        out.set(f"{name}_HEIGHT1_M1", place.wrap[0])
+        out.set(base2, place.wrap[1])
+        out.set(height0, place.wrap[0])
+        out.set(height1, place.wrap[0])
     else:
-        out.set_at_least(f"{name}_HEIGHT0_M1", place.shape[0])
-        out.set_at_least(f"{name}_HEIGHT1_M1", place.shape[0])
-    for axis, stride in (("Y", place.stride_y), ("X", place.stride_x), ("C", place.stride_c)):
-        out.set(f"{name}_STRIDE_{axis}", stride)
-    out.set(f"{name}_ZERO_POINT", operand.zero_point)
-    out.set_fields(f"{name}_PRECISION", layout=place.layout, **_element_fields(place), **precision)
+        out.set_at_least(height0, place.shape[0])
+        out.set_at_least(height1, place.shape[0])
+    out.set(stride_y, place.stride_y)
+    out.set(stride_x, place.stride_x)
+    out.set(stride_c, place.stride_c)
+    out.set(zero_point, operand.zero_point)
 
 
 def _set_window(out: RegisterWriter, operation: Operation, traversal: Traversal) -> None:
     window = operation.window
-    for side, amount in zip(("TOP", "LEFT", "BOTTOM", "RIGHT"), window.pad_before + operation.pad_after, strict=True):
-        out.set(f"IFM_PAD_{side}", amount)
+    (top, left), (bottom, right) = window.pad_before, operation.pad_after
+    out.set("IFM_PAD_TOP", top)
+    out.set("IFM_PAD_LEFT", left)
+    out.set("IFM_PAD_BOTTOM", bottom)
+    out.set("IFM_PAD_RIGHT", right)
     out.set("KERNEL_HEIGHT_M1", window.extent(0))
     out.set("KERNEL_WIDTH_M1", window.extent(1))
     out.set_fields(

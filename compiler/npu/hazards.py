@@ -1,143 +1,145 @@
+# cython: infer_types=True
 """Waits and block dependencies, from final addresses. The hardware compares none, so every one is ours to find."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
-from itertools import islice, product
-
-import numpy as np
-from numpy.typing import NDArray
-
-from compiler.ir.feature_map import FeatureMap, Triple
 from compiler.npu.blocks import job_depth
 from compiler.npu.commands import Command, DmaCommand, KernelCommand, Span
+from compiler.npu.footprints import Bytes, Footprint
 from compiler.npu.isa import MAX_BLOCKDEP, MAX_KERNEL_OPERATIONS, SHRAM_DMA_REGION, Op
 from compiler.target.accelerators import BANK_BYTES, TABLE_BANKS, Accelerator
 
-
-class _Bytes:
-    """What one access touches. Its bounds settle most questions, so its runs are worked out only on demand."""
-
-    def __init__(self, region: int, bounds: tuple[int, int], runs: Callable[[], tuple[NDArray[np.int64], int]]) -> None:
-        self.region, (self.low, self.high), self._find_runs = region, bounds, runs
-
-    @cached_property
-    def runs(self) -> tuple[NDArray[np.int64], int]:
-        starts, length = self._find_runs()
-        return np.sort(starts), length
-
-    def is_near(self, other: "_Bytes") -> bool:
-        return self.region == other.region and self.low < other.high and other.low < self.high
-
-    def meets(self, other: "_Bytes") -> bool:
-        if not self.is_near(other):
-            return False
-        (own, own_length), (starts, length) = self.runs, other.runs
-        return bool((own.searchsorted(starts + length) > own.searchsorted(starts - own_length, "right")).any())
-
-
-def _of_span(span: Span) -> _Bytes:
-    bounds = (span.address, span.address + span.length)
-    return _Bytes(span.region, bounds, lambda: (np.array([span.address]), span.length))
-
-
-def _of_box(place: FeatureMap, start: Triple = (0, 0, 0), shape: Triple | None = None) -> list[_Bytes]:
-    tiles = place.tiles(start, shape or place.shape)
-    return [_Bytes(place.region, place.bounds(*tile), partial(place.runs, *tile)) for tile in tiles]
-
-
-def _meet(these: Sequence[_Bytes], those: Sequence[_Bytes]) -> bool:
-    return any(a.meets(b) for a in these for b in those)
+_MAX_BLOCKDEP = MAX_BLOCKDEP  # the .pxd makes a C variable of it, which it cannot do for an imported name
 
 
 class _Running:
-    def __init__(self, command: Command, npu: Accelerator) -> None:
-        self._command, self._npu = command, npu
+    def __init__(self, reads: list[Bytes], writes: list[Bytes]) -> None:
+        self.reads, self.writes = reads, writes
 
     def conflicts(self, other: "_Running") -> bool:
-        (reads, writes), (other_reads, other_writes) = self._accesses, other._accesses
-        return _meet(writes, other_reads + other_writes) or _meet(reads, other_writes)
-
-    @cached_property
-    def _accesses(self) -> tuple[list[_Bytes], list[_Bytes]]:
-        command = self._command
-        if isinstance(command, DmaCommand):
-            return [_of_span(command.source)], [_of_span(command.target)]
-        reads = [piece for place in (command.ifm, command.ifm2) if place for piece in _of_box(place)]
-        reads += [_of_span(span) for span in (command.scales, command.weights, command.table) if span]
-        writes = _of_box(command.ofm)
-        if self._npu.shares_table_banks and not command.table:
-            writes.append(_of_span(Span(SHRAM_DMA_REGION, self._npu.table_address, TABLE_BANKS * BANK_BYTES)))
-        return reads, writes
+        return _meet(self.writes, other.reads) or _meet(self.writes, other.writes) or _meet(self.reads, other.writes)
 
 
-class Waits:
+class _Blocks:
+    """A kernel operation, as the blocks that it writes and the jobs that read for them."""
+
+    def __init__(self, command: KernelCommand) -> None:
+        self.command, self.ifm, self.ofm = command, Footprint(command.ifm), Footprint(command.ofm)
+        self.ifm2 = Footprint(command.ifm2) if command.ifm2 else None
+        self.inputs = self.ifm.whole if self.ifm2 is None else self.ifm.whole + self.ifm2.whole
+        self._height, self._width, self._depth = command.block.height, command.block.width, command.block.depth
+        self._across = (self.ofm.width + self._width - 1) // self._width
+        self._deep = (self.ofm.depth + self._depth - 1) // self._depth
+        self.count = (self.ofm.height + self._height - 1) // self._height * self._across * self._deep
+
+    def written_by(self, block: int) -> list[Bytes]:
+        y, x, channel, height, width, depth = self._box(block)
+        return self.ofm.box(y, x, channel, height, width, depth)
+
+    def read_by(self, job: int) -> list[Bytes]:
+        """A job is one block with one slice of the input's depth. There may be no such job."""
+        operation, ifm, ifm2 = self.command.operation, self.ifm, self.ifm2
+        step = job_depth(operation, self.command.block.traversal) if operation.kind.mixes_channels else ifm.depth
+        slices = (ifm.depth + step - 1) // step
+        if job // slices >= self.count:
+            return []
+        y, x, channel, height, width, depth = self._box(job // slices)
+        if operation.kind.mixes_channels:
+            channel = job % slices * step
+            depth = min(step, ifm.depth - channel)
+        top, bottom = operation.window.reach(0, y, height)
+        left, right = operation.window.reach(1, x, width)
+        top, left = max(top, 0), max(left, 0)
+        reads = ifm.box(top, left, channel, min(bottom, ifm.height) - top, min(right, ifm.width) - left, depth)
+        if ifm2 is None:
+            return reads
+        # Along an axis that is broadcast, every block reads the one element.
+        y, x, channel = min(y, ifm2.height - 1), min(x, ifm2.width - 1), min(channel, ifm2.depth - 1)
+        return reads + ifm2.box(y, x, channel, min(height, ifm2.height), min(width, ifm2.width), min(depth, ifm2.depth))
+
+    def _box(self, block: int) -> tuple[int, int, int, int, int, int]:
+        """Its start and shape. Depth varies fastest, then columns, then rows."""
+        y, x = block // self._deep // self._across * self._height, block // self._deep % self._across * self._width
+        channel, ofm = block % self._deep * self._depth, self.ofm
+        height, width = min(self._height, ofm.height - y), min(self._width, ofm.width - x)
+        return y, x, channel, height, width, min(self._depth, ofm.depth - channel)
+
+
+class Hazards:
     """Follows what may still be running as a stream is issued."""
 
     def __init__(self, npu: Accelerator) -> None:
-        self._npu = npu
+        self._max_dmas, self._shares_table_banks = npu.max_dmas, npu.shares_table_banks
+        self._table_banks = Bytes(SHRAM_DMA_REGION, npu.table_address, TABLE_BANKS * BANK_BYTES)
         self._kernels: list[_Running] = []
         self._dmas: list[_Running] = []
+        self._previous: _Blocks | None = None
+        # For the last kernel operation: how many blocks of the one before may be unwritten when it starts to fetch.
+        self.block_dependency = 0
 
     def issue(self, command: Command) -> list[tuple[Op, int]]:
         """The waits that must come just before a command."""
-        is_dma = isinstance(command, DmaCommand)
-        own, limit = (self._dmas, self._npu.max_dmas) if is_dma else (self._kernels, MAX_KERNEL_OPERATIONS)
-        del own[: max(len(own) + 1 - limit, 0)]  # the parser stalls by itself until there is room
+        waits: list[tuple[Op, int]] = []
+        if isinstance(command, DmaCommand):
+            issued = _Running([_of_span(command.source)], [_of_span(command.target)])
+            _make_room(self._dmas, self._max_dmas)
+            _wait_for(Op.DMA_WAIT, self._dmas, issued, waits)
+            _wait_for(Op.KERNEL_WAIT, self._kernels, issued, waits)
+            self._dmas.append(issued)
+            return waits
+        blocks = _Blocks(command)
+        spans = [_of_span(span) for span in (command.scales, command.weights, command.table) if span]
+        spoils_table = self._shares_table_banks and not command.table
+        issued = _Running(blocks.inputs + spans, blocks.ofm.whole + [self._table_banks] * spoils_table)
+        _make_room(self._kernels, MAX_KERNEL_OPERATIONS)
+        _wait_for(Op.DMA_WAIT, self._dmas, issued, waits)
+        self._kernels.append(issued)
         # Kernel operations run in order, so among them only BLOCKDEP is needed.
-        queues = [(Op.DMA_WAIT, self._dmas), *[(Op.KERNEL_WAIT, self._kernels)] * is_dma]
-        waits, issued = [], _Running(command, self._npu)
-        for wait, running in queues:
-            last = next((i for i in reversed(range(len(running))) if running[i].conflicts(issued)), None)
-            if last is not None:
-                del running[: last + 1]
-                waits.append((wait, len(running)))
-        own.append(issued)
+        previous, self._previous = self._previous, blocks
+        if previous is None or (spoils_table and previous.command.table):
+            self.block_dependency = 0
+        else:
+            self.block_dependency = _block_dependency(previous, blocks)
         return waits
 
 
-def block_dependency(previous: KernelCommand | None, command: KernelCommand, npu: Accelerator) -> int:
-    """How many of the previous operation's blocks may be unwritten when this one starts to fetch."""
-    if previous is None or (npu.shares_table_banks and previous.table and not command.table):
-        return 0
-    inputs = [piece for place in (command.ifm, command.ifm2) if place for piece in _of_box(place)]
-    if not any(piece.is_near(other) for piece in _of_box(previous.ofm) for other in inputs):
-        return MAX_BLOCKDEP
-    allowed = MAX_BLOCKDEP
-    last_blocks = [_of_box(previous.ofm, *box) for box in islice(_blocks(previous, backwards=True), MAX_BLOCKDEP)]
-    for job, reads in enumerate(islice(_jobs(command), MAX_BLOCKDEP)):
-        for back, block in enumerate(last_blocks):
-            if job + back < allowed and _meet(block, reads):
+def _make_room(running: list[_Running], limit: int) -> None:
+    """The parser stalls by itself until there is room."""
+    del running[: max(len(running) + 1 - limit, 0)]
+
+
+def _wait_for(wait: Op, running: list[_Running], issued: _Running, waits: list[tuple[Op, int]]) -> None:
+    for index in range(len(running) - 1, -1, -1):
+        if issued.conflicts(running[index]):
+            del running[: index + 1]
+            waits.append((wait, len(running)))
+            return
+
+
+def _block_dependency(previous: _Blocks, following: _Blocks) -> int:
+    allowed = _MAX_BLOCKDEP
+    if not _are_near(previous.ofm.whole, following.inputs):
+        return allowed
+    last_blocks = [previous.written_by(previous.count - 1 - back) for back in range(min(allowed, previous.count))]
+    job = 0
+    while job < allowed:
+        reads = following.read_by(job)
+        for back in range(len(last_blocks)):
+            if job + back < allowed and _meet(last_blocks[back], reads):
                 allowed = job + back
-        if allowed <= job + 1:
-            break
+        job += 1
     return allowed
 
 
-def _blocks(command: KernelCommand, backwards: bool = False) -> Iterator[tuple[Triple, Triple]]:
-    """The start and shape of the first few blocks, or of the last."""
-    sizes, sides = command.ofm.shape, (command.block.height, command.block.width, command.block.depth)
-    starts = [range(0, size, side)[:: -1 if backwards else 1] for size, side in zip(sizes, sides, strict=True)]
-    for y, x, channel in product(*(axis[:MAX_BLOCKDEP] for axis in starts)):
-        shape = (min(sides[0], sizes[0] - y), min(sides[1], sizes[1] - x), min(sides[2], sizes[2] - channel))
-        yield (y, x, channel), shape
+def _of_span(span: Span) -> Bytes:
+    return Bytes(span.region, span.address, span.length)
 
 
-def _jobs(command: KernelCommand) -> Iterator[list[_Bytes]]:
-    """What each of the first jobs reads. A job is one block with one slice of the input's depth."""
-    operation, ifm, ifm2 = command.operation, command.ifm, command.ifm2
-    for start, shape in _blocks(command):
-        (top, bottom), (left, right) = (operation.window.reach(axis, start[axis], shape[axis]) for axis in (0, 1))
-        y, x = max(top, 0), max(left, 0)
-        height, width = min(bottom, ifm.shape[0]) - y, min(right, ifm.shape[1]) - x
-        if operation.kind.mixes_channels:
-            step = job_depth(operation, command.block.traversal)
-            for channel in range(0, ifm.shape[2], step):
-                yield _of_box(ifm, (y, x, channel), (height, width, min(step, ifm.shape[2] - channel)))
-            continue
-        reads = _of_box(ifm, (y, x, start[2]), (height, width, shape[2]))
-        if ifm2:
-            (y, height), (x, width), (channel, depth) = (
-                (0, 1) if ifm2.shape[axis] == 1 else (start[axis], shape[axis]) for axis in range(3)
-            )
-            reads += _of_box(ifm2, (y, x, channel), (height, width, depth))
-        yield reads
+def _are_near(these: list[Bytes], those: list[Bytes]) -> bool:
+    return True in [a.is_near(b) for a in these for b in those]
+
+
+def _meet(these: list[Bytes], those: list[Bytes]) -> bool:
+    for a in these:
+        for b in those:
+            if a.meets(b):
+                return True
+    return False

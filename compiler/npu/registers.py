@@ -1,3 +1,4 @@
+# cython: infer_types=True
 """Command words, leaving out every write to a register that already holds the value."""
 
 import struct
@@ -18,30 +19,45 @@ def _packed(name: str, fields: tuple[tuple[str, int], ...]) -> int:
     return value
 
 
+class _Held:
+    """A register, and what it holds. Nothing is known at the start: another model may have run."""
+
+    def __init__(self, name: str) -> None:
+        register = REGISTERS[name]
+        self.code, self.bits = register.code, register.payload_bits or register.param_bits
+        self.has_payload, self.is_address, self.bias = register.code & CMD1, register.is_address, name.endswith("_M1")
+        self.is_known, self.value, self.shift = False, 0, 0
+
+
 class RegisterWriter:
     def __init__(self) -> None:
         self._words: list[int] = []
-        self._held: dict[str, tuple[int, int]] = {}  # nothing is known at the start: another model may have run
+        self._held: dict[str, _Held] = {}
 
     def set(self, name: str, value: int, shift: int = 0) -> None:
         """`shift` is for the scale registers. A name that ends in _M1 takes the true value, not one less."""
-        if self._held.get(name) == (value, shift):
+        held = self._register(name)
+        if held.is_known and held.value == value and held.shift == shift:
             return
-        self._held[name] = (value, shift)
-        register = REGISTERS[name]
-        stored = value - name.endswith("_M1")
-        bits = register.payload_bits or register.param_bits
-        if not -(1 << bits - 1) <= stored < 1 << bits or not 0 <= shift < 64:
-            raise CompilerError(f"Register {name} has {bits} bits, and cannot hold {value} with shift {shift}.")
-        if register.code & CMD1:
-            param = stored >> 32 & 0xFF if register.is_address else shift
-            self._words += [register.code | param << 16, stored & 0xFFFFFFFF]
+        held.is_known, held.value, held.shift = True, value, shift
+        stored = value - held.bias
+        if (stored >> held.bits and stored >> held.bits - 1 != -1) or not 0 <= shift < 64:
+            raise CompilerError(f"Register {name} has {held.bits} bits, and cannot hold {value} with shift {shift}.")
+        if held.has_payload:
+            self._words.append(held.code | (stored >> 32 & 0xFF if held.is_address else shift) << 16)
+            self._words.append(stored & 0xFFFFFFFF)
         else:
-            self._words.append(register.code | (stored & 0xFFFF) << 16)
+            self._words.append(held.code | (stored & 0xFFFF) << 16)
 
     def set_at_least(self, name: str, value: int) -> None:
-        if name not in self._held or self._held[name][0] < value:
+        held = self._register(name)
+        if not held.is_known or held.value < value:
             self.set(name, value)
+
+    def _register(self, name: str) -> _Held:
+        if (held := self._held.get(name)) is None:
+            held = self._held[name] = _Held(name)
+        return held
 
     def set_fields(self, name: str, **fields: int) -> None:
         self.set(name, _packed(name, tuple(fields.items())))

@@ -22,7 +22,7 @@ from compiler.schedule.prices import Prices
 from compiler.schedule.steps import CpuStep, Kernel, Step
 from compiler.schedule.timeline import Outcome, Run, Timeline
 from compiler.schedule.weights import depth_slices
-from compiler.target.memories import MemoryKind, Target
+from compiler.target.memories import Target
 
 DOUBT = 1.035  # by how much the search may misjudge one large candidate beside another
 _HUGE_STEPS = 2000
@@ -54,11 +54,11 @@ class Candidate:
 
 
 class Scheduler:
-    def __init__(self, graph: Graph, target: Target, preserve_inputs: bool) -> None:
+    def __init__(self, graph: Graph, target: Target, preserve_inputs: bool, tensor_alignment: int) -> None:
         graph = stand_rows_upright(reorder(graph))
         self._graph, self._target = graph, target
         self._options = OptionStore(graph, target)
-        planner = ArenaPlanner(graph, preserve_inputs)
+        planner = ArenaPlanner(graph, preserve_inputs, tensor_alignment)
         self._flows = planner.all_interleaved
         self._prices = Prices(graph, self._options, self._usual_homes, target)
         self._coarseness = len(graph.nodes) / _NODES_FOR_DOUBLING
@@ -83,7 +83,7 @@ class Scheduler:
         if staging_region(self._target) is not None:
             ceiling += max(int(ceiling * _STAGING_SHARE), _LEAST_STAGING_BYTES) // ALIGNMENT * ALIGNMENT
         yield (roomiest := self._candidate(self._arena(cuts.fastest(ceiling), 0, 1), ceiling))
-        if not self._is_sram(Region.ARENA):
+        if not self._target.is_sram(Region.ARENA):
             return
         arenas, leader = [roomiest.arena], None
         for budget in _budgets(floor, ceiling, max(_LARGEST_STEP, self._coarseness)):
@@ -105,7 +105,9 @@ class Scheduler:
             ceiling = cuts.uncut_bytes + sum(self._prices.whole(position).weight_bytes for position in nodes)
         ceiling = ceiling // ALIGNMENT * ALIGNMENT
         uncut = cuts.fastest(math.inf)
-        yield self._candidate(self._arena(cuts.fastest(floor) if self._is_sram(Region.ARENA) else uncut, 0, 1), 0)
+        yield self._candidate(
+            self._arena(cuts.fastest(floor) if self._target.is_sram(Region.ARENA) else uncut, 0, 1), 0
+        )
         fewest = math.inf
         for budget in [
             ceiling,
@@ -146,10 +148,10 @@ class Scheduler:
         budget = max(arena.size_bytes(region), outcome.staging_top)
         sizes = {Region.FAST_SCRATCH: 0, Region.ARENA: arena.size_bytes()} | {region: budget}
         sizes[Region.ARENA] += arena.state.size_bytes
-        sram = sum(size for each, size in sizes.items() if self._is_sram(each))
-        staged = (budget - arena.size_bytes(region)) * self._is_sram(region)
+        sram = sum(size for each, size in sizes.items() if self._target.is_sram(each))
+        staged = (budget - arena.size_bytes(region)) * self._target.is_sram(region)
         least = sram - min(staged, int(_STAGING_DOUBT * staged) + _STAGING_DOUBT_BYTES)
-        if self._is_sram(Region.CONSTANTS):
+        if self._target.is_sram(Region.CONSTANTS):
             weights, commands = self._constant_bytes(outcome), outcome.steps * _TYPICAL_COMMAND_BYTES
             sram, least = sram + weights + commands, least + int(weights * (1 - _STAGING_DOUBT)) + commands // 4
         return Candidate(arena, budget, outcome.cycles, outcome.steps, sram, least)
@@ -164,9 +166,6 @@ class Scheduler:
             constants = (tensor for tensor in (node.activation.table, *(view.tensor for view in node.reads)) if tensor)
             sizes.update({tensor: tensor.size_bytes for tensor in constants if tensor.is_constant})
         return sum(sizes.values())
-
-    def _is_sram(self, region: Region) -> bool:
-        return self._target.memory(region).kind is MemoryKind.SRAM
 
     def _usual_homes(self, position: int) -> tuple[Home, ...]:
         node, homes = self._graph.nodes[position], []

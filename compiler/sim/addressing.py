@@ -1,12 +1,13 @@
 """Where a feature map's elements lie. Every box of a map is a few strided pieces, which NumPy can view in place."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from compiler.records import record
 
 BRICK = 16  # channels
 Shape = tuple[int, int, int]  # height, width, depth
@@ -48,7 +49,7 @@ class Piece(NamedTuple):
         return values[y : y + rows, x : x + columns, c : c + bricks * lanes].reshape(self.shape)
 
 
-@dataclass(frozen=True)
+@record
 class FeatureMap:
     region: int
     shape: Shape  # what the operation touches; a broadcast axis has length 1

@@ -2,19 +2,23 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
+from operator import attrgetter
 
 from compiler.npu.isa import Accumulator, ElementwiseMode, InputScaling, Op, PoolMode
+from compiler.records import record
 from compiler.sim.addressing import FeatureMap, Shape
-from compiler.sim.operations import UNARY_MODES, Kernel
+from compiler.sim.operations import UNARY_MODES, Kernel, Window
 from compiler.sim.weight_decoder import SUB_KERNEL, round_up
 from compiler.target.accelerators import Accelerator
 from compiler.target.memories import Target
 
+Sizes = tuple[tuple[int, int], ...]  # each size, and how many have it
 RowMeasure = Callable[[FeatureMap, int, int], int]  # bytes or bursts in one row of so many columns and channels
 _BRICK = 16
+_MAP_LIKENESS = attrgetter("region", "shape", "dtype", "is_bricked")
+_KERNEL_LIKENESS = attrgetter("op", "mode", "part_kernel_first", "input_scaling", "accumulator", "window", "block")
 # Cycles of the output stage for each element, with 32, 64, 128 and 256 MACs. The rates are those of Vela's models.
 _OUTPUT_CYCLES = {
     "default": (2, 1, 0.5, 0.25),
@@ -28,7 +32,7 @@ _OUTPUT_CYCLES = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Cost:
     macs: int
     compute_cycles: float
@@ -47,18 +51,26 @@ def _cuts(length: int, step: int) -> list[range]:
     return [range(start, min(length, start + step)) for start in range(0, length, step)]
 
 
-def _cut_sizes(length: int, step: int) -> list[tuple[int, int]]:
-    """Each size that the cuts have, and how many have it. The last cut's comes last."""
+@lru_cache(maxsize=4096)
+def _cut_sizes(length: int, step: int, most: int | None = None) -> Sizes:
+    """Each size that the cuts have, up to `most`, and how many have it. The last cut's comes last."""
     whole, rest = divmod(length, step)
-    return [(size, count) for size, count in ((step, whole), (rest, 1)) if size and count]
+    return tuple((min(size, most or size), count) for size, count in ((step, whole), (rest, 1)) if size and count)
+
+
+@lru_cache(maxsize=4096)
+def _window_sizes(window: Window, axis: int, length: int, step: int) -> tuple[int, Sizes]:
+    """Along one axis, the input that the first block's first sub-kernel reads, and the sizes of all such reads."""
+    parts = _cuts(window.extent[axis], SUB_KERNEL)
+    sizes = [len(window.inputs_of(axis, outputs, length, part)) for outputs in _cuts(length, step) for part in parts]
+    return sizes[0], tuple(Counter(sizes).items())
 
 
 def likeness(kernel: Kernel) -> Hashable:
     """All that its cost depends on. The stripes and phases of a layer are mostly alike."""
-    maps = tuple((m.region, m.shape, m.dtype, m.is_bricked, m.strides[1]) for m in (kernel.ofm, *kernel.inputs))
-    streams = tuple((span.region, span.size_bytes) for span in (kernel.weights, kernel.scales) if span)
-    modes = (kernel.op, kernel.mode, kernel.part_kernel_first, kernel.input_scaling, kernel.accumulator)
-    return maps, streams, modes, kernel.window, kernel.block, kernel.has_function
+    maps = [_MAP_LIKENESS(each) + each.strides[1:2] for each in (kernel.ofm, kernel.ifm, kernel.ifm2) if each]
+    streams = [(span.region, span.size_bytes) for span in (kernel.weights, kernel.scales) if span]
+    return *maps, *streams, _KERNEL_LIKENESS(kernel), kernel.has_function
 
 
 def cost_of(kernel: Kernel, accelerator: Accelerator) -> Cost:
@@ -180,39 +192,29 @@ def _row_bytes(bus: int, operand: FeatureMap, columns: int, channels: int) -> in
 
 def _by_block(kernel: Kernel, operand: FeatureMap, row: RowMeasure) -> int:
     """An operand that every block reads or writes its own part of. A broadcast axis has length 1 in each."""
-    rows, columns, channels = (
-        [(min(size, most), count) for size, count in _cut_sizes(length, step)]
-        for length, step, most in zip(kernel.ofm.shape, kernel.block, operand.shape, strict=True)
-    )
-    per_row = sum(row(operand, w, d) * m * n for (w, m), (d, n) in product(columns, channels))
-    return sum(size * count for size, count in rows) * per_row
+    rows, columns, channels = map(_cut_sizes, kernel.ofm.shape, kernel.block, operand.shape)
+    return _total(operand, row, rows, columns, channels)
 
 
 def _by_window(kernel: Kernel, row: RowMeasure) -> int:
     """Every block fetches a window for each sub-kernel. Padding is not fetched."""
-    window, shape = kernel.window, kernel.ofm.shape
-    rows, columns = (
-        Counter(
-            len(window.inputs_of(axis, outputs, shape[axis], part))
-            for outputs in _cuts(shape[axis], kernel.block[axis])
-            for part in _cuts(window.extent[axis], SUB_KERNEL)
-        ).items()
-        for axis in (0, 1)
-    )
-    depths = [(kernel.ifm.shape[2] if kernel.sums_channels else d, n) for d, n in _cut_sizes(shape[2], kernel.block[2])]
-    per_row = sum(row(kernel.ifm, w, d) * m * n for (w, m), (d, n) in product(columns, depths))
-    return sum(size * count for size, count in rows) * per_row
+    (_, rows), (_, columns) = _windows(kernel)
+    depths = _cut_sizes(kernel.ofm.shape[2], kernel.block[2])
+    if kernel.sums_channels:
+        depths = ((kernel.ifm.shape[2], _ceil(kernel.ofm.shape[2], kernel.block[2])),)
+    return _total(kernel.ifm, row, rows, columns, depths)
+
+
+def _total(operand: FeatureMap, row: RowMeasure, rows: Sizes, columns: Sizes, depths: Sizes) -> int:
+    per_row = sum([row(operand, w, d) * m * n for w, m in columns for d, n in depths])
+    return sum([size * count for size, count in rows]) * per_row
+
+
+def _windows(kernel: Kernel) -> list[tuple[int, Sizes]]:
+    return [_window_sizes(kernel.window, axis, kernel.ofm.shape[axis], kernel.block[axis]) for axis in (0, 1)]
 
 
 def _first_job_bytes(kernel: Kernel, row: RowMeasure) -> int:
-    window, shape = kernel.window, kernel.ofm.shape
-    rows, columns = (
-        len(
-            window.inputs_of(
-                i, range(min(shape[i], kernel.block[i])), shape[i], range(min(window.extent[i], SUB_KERNEL))
-            )
-        )
-        for i in (0, 1)
-    )
+    (rows, _), (columns, _) = _windows(kernel)
     channels = min(kernel.ifm.shape[2], kernel.job_depth if kernel.sums_channels else kernel.block[2])
     return rows * row(kernel.ifm, columns, channels)

@@ -1,12 +1,12 @@
 """What a stream asks of the NPU: each operation, with the registers as they stood when it was issued."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from compiler.npu.isa import ActivationFunction, ElementwiseMode, Op, PoolMode, Upscale
+from compiler.records import record
 from compiler.sim.addressing import FeatureMap, Shape, Span
 from compiler.sim.weight_decoder import WeightOrder
 
@@ -15,7 +15,7 @@ UNARY_MODES = (ElementwiseMode.LRELU, ElementwiseMode.ABS, ElementwiseMode.CLZ)
 Pair = tuple[int, int]  # y and x; or a multiplier and a shift
 
 
-@dataclass(frozen=True)
+@record
 class Window:
     extent: Pair = (1, 1)  # dilated
     stride: Pair = (1, 1)
@@ -45,7 +45,7 @@ class Window:
         return range(start // factor, -(-stop // factor)) if start < stop else range(0)
 
 
-@dataclass(frozen=True)
+@record
 class Activation:
     function: int  # an ActivationFunction, with no slot added
     clip_type: np.dtype[Any]  # the range that the zero point and the bounds belong to
@@ -53,7 +53,7 @@ class Activation:
     table: Span | None
 
 
-@dataclass(frozen=True)
+@record
 class Kernel:
     offset: int
     ordinal: int  # among the stream's kernel operations
@@ -115,14 +115,14 @@ class Kernel:
         return WeightOrder(shape, *depths, depthwise, part_kernel_first, self.ifm.dtype.itemsize, self.window.dilation)
 
 
-@dataclass(frozen=True)
+@record
 class Dma:
     offset: int
     source: Span
     destination: Span
 
 
-@dataclass(frozen=True)
+@record
 class Wait:
     offset: int
     op: Op  # DMA_WAIT or KERNEL_WAIT

@@ -1,11 +1,12 @@
 """A compiled model as the runtime and the driver see it, from its bytes alone."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import NamedTuple
 
 from compiler.errors import ModelError
 from compiler.npu.isa import Region
+from compiler.records import record
 from compiler.sim.commands import read_payload, refusal
 from compiler.sim.operations import SHRAM
 from compiler.sim.plan import DRIVER_INPUTS, Plan, is_npu, read_plans
@@ -29,7 +30,7 @@ class Extent(NamedTuple):
     is_constant: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class NpuOperator:
     ordinal: int  # among the file's NPU operators
     subgraph: int
@@ -39,7 +40,7 @@ class NpuOperator:
     regions: dict[int, Extent]
 
 
-@dataclass(frozen=True)
+@record
 class Program:
     model: Model
     accelerator: Accelerator | None  # None if nothing runs on the NPU

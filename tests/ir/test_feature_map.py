@@ -8,6 +8,7 @@ from compiler.ir.buffer import Bricks
 from compiler.ir.feature_map import FeatureMap, fits_bricks, is_addressable, stored_bytes
 from compiler.ir.tensor import INT8, INT16, INT32, Tensor
 from compiler.ir.view import View
+from compiler.npu.footprints import Bytes, Footprint
 
 BASE = 160
 
@@ -43,11 +44,9 @@ def test_every_coordinate_leads_to_its_element(case):
     assert stored_bytes(view.tensor.elements, view.dtype, bricks) == memory.size * size
     assert np.array_equal(memory[(addresses - BASE) // size], view.indices().ravel())
 
-    starts, length = place.runs((0, 0, 0), place.shape)
-    touched = (starts[:, None] + np.arange(length)).ravel()
-    assert set(addresses) <= set(touched)
+    touched = bytes_of(Footprint(place).whole, BASE + memory.size * size)
+    assert set(addresses) <= touched
     assert bricks or len(touched) == addresses.size * size
-    assert place.bounds((0, 0, 0), place.shape) == (touched.min(), touched.max() + 1)
 
 
 @settings(max_examples=200)
@@ -61,9 +60,23 @@ def test_a_rolling_buffer_wraps_between_rows(case, ring_rows):
     whole = FeatureMap.locate(view, bricks, 1, 0)
     rolling = FeatureMap.in_ring(view, bricks, 1, BASE, ring_rows * width * depth)
     assert all(rolling.address(*at) == BASE + whole.address(*at) % ring_bytes for at in np.ndindex(view.shape))
-    tiles = rolling.tiles((0, 0, 0), rolling.shape)
-    assert sum(shape[0] for _, shape in tiles) == view.shape[0]
-    assert all(BASE <= low < high <= BASE + ring_bytes for low, high in (rolling.bounds(*tile) for tile in tiles))
+    whole_bytes = bytes_of(Footprint(whole).whole, ring_bytes // ring_rows * height)
+    assert bytes_of(Footprint(rolling).whole, BASE + 2 * ring_bytes) == {BASE + at % ring_bytes for at in whole_bytes}
+
+
+@given(boxes(), boxes(), st.integers(-64, 64))
+def test_two_boxes_meet_if_they_share_a_byte(one, other, distance):
+    places = [
+        FeatureMap.locate(view, bricks if bricks and fits_bricks(view, bricks, written=False) else None, 1, address)
+        for (view, bricks), address in ((one, BASE), (other, BASE + distance))
+    ]
+    (a,), (b,) = (Footprint(place).whole for place in places)
+    end = max(place.address(*(size - 1 for size in place.shape)) for place in places) + 32
+    assert a.meets(b) == b.meets(a) == bool(bytes_of([a], end) & bytes_of([b], end))
+
+
+def bytes_of(tiles, end):
+    return {at for at in range(end) if any(Bytes(1, at, 1).meets(tile) for tile in tiles)}
 
 
 def test_bricks_take_only_views_that_keep_to_them():

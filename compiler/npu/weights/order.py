@@ -16,6 +16,8 @@ class Traversal(Enum):
     PART_KERNEL_FIRST = "part-kernel-first"
     DEPTHWISE = "depthwise"
 
+    __hash__ = object.__hash__  # Enum's own runs as Python
+
 
 @record
 class WeightOrder:

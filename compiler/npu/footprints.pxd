@@ -1,0 +1,34 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+cdef int64_t _BRICK
+
+@cython.final
+cdef class _Pattern:
+    cdef _Pattern inner
+    cdef int64_t count, stride, length
+
+@cython.final
+cdef class Bytes:
+    cdef int64_t region, low
+    cdef _Pattern _pattern
+
+    cpdef bint is_near(self, Bytes other) except -1
+    cpdef bint meets(self, Bytes other) except -1
+    cdef _repeat(self, int64_t count, int64_t stride)
+
+@cython.final
+cdef class Footprint:
+    cdef int64_t height, width, depth, _region, _base, _stride_y, _stride_x, _stride_c, _wrap_row, _wrap_base
+    cdef bint _in_bricks
+    cdef readonly list whole
+
+    cpdef list box(self, int64_t y, int64_t x, int64_t channel, int64_t height, int64_t width, int64_t depth)
+
+    @cython.locals(tile=Bytes)
+    cdef Bytes _tile(self, int64_t row, int64_t x, int64_t channel, int64_t height, int64_t width, int64_t depth)
+
+@cython.locals(pattern=_Pattern)
+cdef _Pattern _pattern(_Pattern inner, int64_t count, int64_t stride, int64_t length)
+
+cdef bint _meet(_Pattern own, _Pattern other, int64_t distance) except -1

@@ -1,0 +1,16 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+@cython.final
+cdef class _Held:
+    cdef int64_t code, bits, bias, value, shift
+    cdef bint has_payload, is_address, is_known
+
+@cython.final
+cdef class RegisterWriter:
+    cdef list _words
+    cdef dict _held
+
+    cpdef set(self, str name, int64_t value, int64_t shift=*)
+    cpdef set_at_least(self, str name, int64_t value)
+    cdef _Held _register(self, str name)
