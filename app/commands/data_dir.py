@@ -45,7 +45,7 @@ def prepare_data_dir(folder: Path) -> None:
 
 @contextmanager
 def announced_redis(data_dir: Path) -> Iterator[PrivateRedis]:
-    """A server's private Redis, with its address left where `service_redis` finds it."""
+    """A server's private Redis, with its address left for `announced_url`."""
     with private_redis(data_dir) as redis:
         with suppress(OSError):  # on a full disk the server still starts, to serve what it has
             write_atomically(data_dir / _URL_FILE, redis.url.encode(), sync=False)
@@ -53,6 +53,10 @@ def announced_redis(data_dir: Path) -> Iterator[PrivateRedis]:
             yield redis
         finally:
             (data_dir / _URL_FILE).unlink(missing_ok=True)
+
+
+def announced_url(data_dir: Path) -> str:
+    return (data_dir / _URL_FILE).read_text()
 
 
 @contextmanager
@@ -78,7 +82,7 @@ def _start_or_join(data_dir: Path, stack: ExitStack) -> Redis:
             return Redis.from_url(stack.enter_context(private_redis(data_dir)).url)
         except InputError as error:  # the folder is in use: by a server, which may be starting, or briefly by our like
             with suppress(OSError, RedisError):
-                redis = Redis.from_url((data_dir / _URL_FILE).read_text())
+                redis = Redis.from_url(announced_url(data_dir))
                 redis.ping()
                 return redis
             if time.monotonic() > deadline:
