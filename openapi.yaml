@@ -3,6 +3,18 @@ openapi: 3.1.0
 info:
   title: microkiln
   summary: Compiles TFLite models for the Arm Ethos-U55 NPU, and verifies the result.
+  description: 'A server with keys needs `Authorization: Bearer KEY`; one without takes requests with none. `GET /v1/access`
+    says which.
+
+
+    An error is `application/problem+json` with a stable `code`. Each response lists its codes, in `x-codes` too, and later
+
+    releases may add more. A method that a path does not take gives 405 and `method_not_allowed`.
+
+
+    Every answer has `X-Request-Id`, which is in the server''s log too. A request may bring its own.
+
+    '
   version: 0.1.0
 paths:
   /v1/compile:
@@ -67,28 +79,32 @@ paths:
               description: '`true` if an earlier request with this `Idempotency-Key` made the job.'
               schema:
                 type: string
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '400':
+          $ref: '#/components/responses/400_compile_model'
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '404':
+          $ref: '#/components/responses/404_compile_model'
+        '406':
+          $ref: '#/components/responses/406_compile_model'
+        '409':
+          $ref: '#/components/responses/409_compile_model'
+        '413':
+          $ref: '#/components/responses/413_compile_model'
+        '415':
+          $ref: '#/components/responses/415_compile_model'
+        '422':
+          $ref: '#/components/responses/422_compile_model'
+        '429':
+          $ref: '#/components/responses/429_compile_model'
+        '500':
+          $ref: '#/components/responses/500_compile_model'
+        '503':
+          $ref: '#/components/responses/503_compile_model'
+        '504':
+          $ref: '#/components/responses/504_compile_model'
       requestBody:
         required: true
         description: Give `model` or `model_id`. Fields win over the config. An empty field counts as not given.
@@ -176,6 +192,8 @@ paths:
                   description: a JSON object of max_flash, max_inference_ms, max_cpu_operators and cpu_kernels; unmet, the
                     job fails
               additionalProperties: false
+      security:
+      - key: []
   /v1/jobs:
     post:
       tags:
@@ -214,28 +232,26 @@ paths:
               description: '`true` if an earlier request with this `Idempotency-Key` made the job.'
               schema:
                 type: string
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '400':
+          $ref: '#/components/responses/400_compile_model'
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '404':
+          $ref: '#/components/responses/404_compile_model'
+        '413':
+          $ref: '#/components/responses/413_compile_model'
+        '415':
+          $ref: '#/components/responses/415_compile_model'
+        '422':
+          $ref: '#/components/responses/422_submit_job'
+        '429':
+          $ref: '#/components/responses/429_compile_model'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_compile_model'
       requestBody:
         required: true
         description: Give `model` or `model_id`. Fields win over the config. An empty field counts as not given.
@@ -323,6 +339,8 @@ paths:
                   description: a JSON object of max_flash, max_inference_ms, max_cpu_operators and cpu_kernels; unmet, the
                     job fails
               additionalProperties: false
+      security:
+      - key: []
     get:
       tags:
       - jobs
@@ -390,28 +408,22 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/JobList'
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '422':
+          $ref: '#/components/responses/422_list_jobs'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_list_jobs'
+      security:
+      - key: []
   /v1/jobs/{id}:
     get:
       tags:
@@ -443,28 +455,24 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/Job'
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '404':
+          $ref: '#/components/responses/404_get_job'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '422':
+          $ref: '#/components/responses/422_get_job'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_list_jobs'
+      security:
+      - key: []
     delete:
       tags:
       - jobs
@@ -481,28 +489,22 @@ paths:
       responses:
         '204':
           description: The job is gone.
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '404':
+          $ref: '#/components/responses/404_get_job'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_compile_model'
+      security:
+      - key: []
   /v1/jobs/{id}/cancel:
     post:
       tags:
@@ -525,28 +527,24 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/Job'
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '404':
+          $ref: '#/components/responses/404_get_job'
+        '409':
+          $ref: '#/components/responses/409_cancel_job'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_list_jobs'
+      security:
+      - key: []
   /v1/jobs/{id}/artifacts/{name}:
     get:
       tags:
@@ -568,36 +566,39 @@ paths:
           title: Id
       responses:
         '200':
-          description: The file.
+          description: The file. `allocation.json` is `AllocationReport`. `performance.json` is `PerformanceReport`. `verification.json`
+            is `VerificationReport`.
           content:
             application/octet-stream: {}
-            application/json: {}
+            application/json:
+              schema:
+                anyOf:
+                - $ref: '#/components/schemas/AllocationReport'
+                - $ref: '#/components/schemas/PerformanceReport'
+                - $ref: '#/components/schemas/VerificationReport'
             text/plain; charset=utf-8: {}
             text/html; charset=utf-8: {}
             text/csv; charset=utf-8: {}
             application/zip: {}
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_get_artifact'
+        '404':
+          $ref: '#/components/responses/404_get_artifact'
+        '409':
+          $ref: '#/components/responses/409_get_artifact'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_get_artifact'
+        '503':
+          $ref: '#/components/responses/503_compile_model'
+      security:
+      - key: []
+      - link: []
   /v1/jobs/{id}/events:
     get:
       tags:
@@ -630,30 +631,27 @@ paths:
           description: The events, from the first.
           content:
             text/event-stream: {}
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
         '204':
           description: '`Last-Event-ID` names the last event. This keeps a browser from connecting again.'
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_get_artifact'
+        '404':
+          $ref: '#/components/responses/404_get_job'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '422':
+          $ref: '#/components/responses/422_get_job'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_list_jobs'
+      security:
+      - key: []
+      - link: []
   /v1/models:
     post:
       tags:
@@ -673,28 +671,24 @@ paths:
               description: The model's URL.
               schema:
                 type: string
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '400':
+          $ref: '#/components/responses/400_compile_model'
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '415':
+          $ref: '#/components/responses/415_compile_model'
+        '422':
+          $ref: '#/components/responses/422_upload_model'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_compile_model'
       requestBody:
         required: true
         content:
@@ -709,6 +703,8 @@ paths:
               additionalProperties: false
               required:
               - model
+      security:
+      - key: []
     get:
       tags:
       - models
@@ -743,28 +739,22 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/ModelList'
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '422':
+          $ref: '#/components/responses/422_get_job'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_list_jobs'
+      security:
+      - key: []
   /v1/models/{id}:
     get:
       tags:
@@ -785,28 +775,22 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/Model'
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '404':
+          $ref: '#/components/responses/404_get_model'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_list_jobs'
+      security:
+      - key: []
     delete:
       tags:
       - models
@@ -822,28 +806,22 @@ paths:
       responses:
         '204':
           description: The model is gone. Its jobs are untouched.
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '404':
+          $ref: '#/components/responses/404_get_model'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_compile_model'
+      security:
+      - key: []
   /v1/access:
     get:
       tags:
@@ -857,28 +835,12 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/AccessRule'
-        4XX:
-          description: An error.
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-        5XX:
-          description: An error.
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_get_access'
+        '503':
+          $ref: '#/components/responses/503_list_jobs'
   /v1/jobs/{id}/links:
     post:
       tags:
@@ -900,28 +862,22 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/Links'
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '404':
+          $ref: '#/components/responses/404_get_job'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_list_jobs'
+      security:
+      - key: []
   /v1/targets:
     get:
       tags:
@@ -935,28 +891,20 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/Targets'
-        4XX:
-          description: An error.
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-        5XX:
-          description: An error.
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_list_jobs'
+      security:
+      - key: []
   /v1/operators:
     get:
       tags:
@@ -970,28 +918,20 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/Operators'
-        4XX:
-          description: An error.
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-        5XX:
-          description: An error.
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_list_jobs'
+      security:
+      - key: []
   /healthz:
     get:
       tags:
@@ -1005,28 +945,10 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/Health'
-        4XX:
-          description: An error.
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-        5XX:
-          description: An error.
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_get_access'
   /readyz:
     get:
       tags:
@@ -1038,12 +960,11 @@ paths:
         in: query
         required: false
         schema:
-          type: integer
-          minimum: 0
-          description: The fewest workers that count as ready.
-          default: 1
+          type: boolean
+          description: '`false`: be ready even with no worker, as jobs can wait.'
+          default: true
           title: Workers
-        description: The fewest workers that count as ready.
+        description: '`false`: be ready even with no worker, as jobs can wait.'
       responses:
         '200':
           description: Redis and the store work, and there are workers.
@@ -1051,28 +972,14 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/Ready'
-        4XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-        5XX:
-          description: An error.
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '422':
+          $ref: '#/components/responses/422_get_job'
+        '500':
+          $ref: '#/components/responses/500_get_access'
+        '503':
+          $ref: '#/components/responses/503_check_readiness'
   /metrics:
     get:
       tags:
@@ -1085,28 +992,20 @@ paths:
           description: In Prometheus's text format.
           content:
             text/plain: {}
-        4XX:
-          description: An error.
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-        5XX:
-          description: An error.
-          headers:
-            X-Error:
-              description: The problem's `detail`, on one line.
-              schema:
-                type: string
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
+        '401':
+          $ref: '#/components/responses/401_compile_model'
+        '403':
+          $ref: '#/components/responses/403_compile_model'
+        '413':
+          $ref: '#/components/responses/413_list_jobs'
+        '429':
+          $ref: '#/components/responses/429_list_jobs'
+        '500':
+          $ref: '#/components/responses/500_submit_job'
+        '503':
+          $ref: '#/components/responses/503_list_jobs'
+      security:
+      - key: []
 components:
   schemas:
     Accelerator:
@@ -1478,3 +1377,1370 @@ components:
       - memory_modes
       - boards
       title: Targets
+    Advice:
+      properties:
+        kind:
+          description: Stable, for programs.
+          title: Kind
+          type: string
+        saves:
+          enum:
+          - time
+          - sram
+          - flash
+          - cpu_time
+          title: Saves
+          type: string
+        gain:
+          description: An estimate of the share saved, from 0 to 1. For `cpu_time`, only a rank.
+          title: Gain
+          type: number
+        text:
+          title: Text
+          type: string
+        config:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          description: The config keys to change, if that is all it takes.
+          title: Config
+      required:
+      - kind
+      - saves
+      - gain
+      - text
+      - config
+      title: Advice
+      type: object
+    AllocationReport:
+      description: allocation.json
+      properties:
+        format_version:
+          title: Format Version
+          type: integer
+        sram_bytes:
+          description: All that the plan puts in SRAM, and what `sram_limit` bounds.
+          title: Sram Bytes
+          type: integer
+        arena_bytes:
+          description: The offline memory plan.
+          title: Arena Bytes
+          type: integer
+        fast_scratch_bytes:
+          title: Fast Scratch Bytes
+          type: integer
+        state_bytes:
+          title: State Bytes
+          type: integer
+        constant_bytes:
+          title: Constant Bytes
+          type: integer
+        command_bytes:
+          title: Command Bytes
+          type: integer
+        runtime_overhead_bytes:
+          description: An estimate of what TFLite Micro and CPU kernels add.
+          title: Runtime Overhead Bytes
+          type: integer
+        tensor_arena_bytes:
+          description: 'What to give TFLite Micro: the plan, the state and the overhead.'
+          title: Tensor Arena Bytes
+          type: integer
+        memories:
+          additionalProperties:
+            type: integer
+          description: Bytes in each.
+          propertyNames:
+            $ref: '#/components/schemas/MemoryKind'
+          title: Memories
+          type: object
+        peak:
+          $ref: '#/components/schemas/Peak'
+        inputs_overwritten:
+          description: The inputs that an inference destroys.
+          items:
+            type: string
+          title: Inputs Overwritten
+          type: array
+        steps:
+          description: For each step, the index of its source operator.
+          items:
+            type: integer
+          title: Steps
+          type: array
+        step_subgraphs:
+          description: For each step, its subgraph.
+          items:
+            type: integer
+          title: Step Subgraphs
+          type: array
+        live_bytes:
+          description: For each step, how much of the arena is in use.
+          items:
+            type: integer
+          title: Live Bytes
+          type: array
+        cascades:
+          items:
+            $ref: '#/components/schemas/Cascade'
+          title: Cascades
+          type: array
+        buffers:
+          items:
+            $ref: '#/components/schemas/Buffer'
+          title: Buffers
+          type: array
+      required:
+      - format_version
+      - sram_bytes
+      - arena_bytes
+      - fast_scratch_bytes
+      - state_bytes
+      - constant_bytes
+      - command_bytes
+      - runtime_overhead_bytes
+      - tensor_arena_bytes
+      - memories
+      - peak
+      - inputs_overwritten
+      - steps
+      - step_subgraphs
+      - live_bytes
+      - cascades
+      - buffers
+      title: AllocationReport
+      type: object
+    Buffer:
+      properties:
+        name:
+          description: The tensor's. Of several that follow one another in place, the last.
+          title: Name
+          type: string
+        subgraph:
+          title: Subgraph
+          type: integer
+        purpose:
+          enum:
+          - feature_map
+          - weights
+          - table
+          - constant
+          - state
+          title: Purpose
+          type: string
+        memory:
+          $ref: '#/components/schemas/MemoryKind'
+        region:
+          description: '`constants`, `arena`, `fast_scratch`, or `variable_N` for state.'
+          title: Region
+          type: string
+        address:
+          description: From the start of its region.
+          title: Address
+          type: integer
+        size_bytes:
+          title: Size Bytes
+          type: integer
+        padding_bytes:
+          description: How much of the size holds nothing.
+          title: Padding Bytes
+          type: integer
+        format:
+          anyOf:
+          - enum:
+            - NHWC
+            - NHCWB16
+            type: string
+          - type: 'null'
+          title: Format
+        lifetime:
+          $ref: '#/components/schemas/StepRange'
+        rolling:
+          description: Whether it holds only a few rows of its tensor at a time.
+          title: Rolling
+          type: boolean
+        overlays:
+          anyOf:
+          - type: string
+          - type: 'null'
+          description: The input whose bytes it takes over, stripe by stripe.
+          title: Overlays
+      required:
+      - name
+      - subgraph
+      - purpose
+      - memory
+      - region
+      - address
+      - size_bytes
+      - padding_bytes
+      - format
+      - lifetime
+      - rolling
+      - overlays
+      title: Buffer
+      type: object
+    Cascade:
+      description: Operators that advance together, a few rows in each round.
+      properties:
+        subgraph:
+          title: Subgraph
+          type: integer
+        operators:
+          items:
+            type: integer
+          title: Operators
+          type: array
+        rows:
+          description: What the last operator makes in a round.
+          title: Rows
+          type: integer
+        steps:
+          $ref: '#/components/schemas/StepRange'
+      required:
+      - subgraph
+      - operators
+      - rows
+      - steps
+      title: Cascade
+      type: object
+    CpuOperator:
+      properties:
+        subgraph:
+          title: Subgraph
+          type: integer
+        index:
+          title: Index
+          type: integer
+        type:
+          title: Type
+          type: string
+        name:
+          description: Its first output's.
+          title: Name
+          type: string
+        reason:
+          title: Reason
+          type: string
+      required:
+      - subgraph
+      - index
+      - type
+      - name
+      - reason
+      title: CpuOperator
+      type: object
+    FilterCoverage:
+      properties:
+        live:
+          description: Filters whose output some input could move.
+          title: Live
+          type: integer
+        exercised:
+          description: Those whose output some run did move.
+          title: Exercised
+          type: integer
+      required:
+      - live
+      - exercised
+      title: FilterCoverage
+      type: object
+    Floor:
+      description: The cycles that no schedule can beat.
+      properties:
+        cycles:
+          title: Cycles
+          type: integer
+        mac_cycles:
+          description: With the MAC array never idle.
+          title: Mac Cycles
+          type: integer
+        constant_cycles:
+          description: To read each constant once.
+          title: Constant Cycles
+          type: integer
+        distance:
+          anyOf:
+          - type: number
+          - type: 'null'
+          description: The estimated cycles over the floor's.
+          title: Distance
+      required:
+      - cycles
+      - mac_cycles
+      - constant_cycles
+      - distance
+      title: Floor
+      type: object
+    Layer:
+      properties:
+        subgraph:
+          title: Subgraph
+          type: integer
+        index:
+          title: Index
+          type: integer
+        type:
+          title: Type
+          type: string
+        name:
+          description: Its first output's.
+          title: Name
+          type: string
+        cycles:
+          description: An estimate, for the NPU alone. A CPU operator's time is unknown, and counts 0.
+          title: Cycles
+          type: integer
+        macs:
+          description: Of the command stream, after rewrites.
+          title: Macs
+          type: integer
+        mac_utilisation:
+          anyOf:
+          - type: number
+          - type: 'null'
+          description: MACs, as a share of what the array could do in those cycles.
+          title: Mac Utilisation
+        operations:
+          title: Operations
+          type: integer
+        bound:
+          anyOf:
+          - enum:
+            - macs
+            - weight_decoding
+            - output
+            - axi0
+            - axi1
+            - commands
+            - latency
+            type: string
+          - type: 'null'
+          description: What most cycles were spent on.
+          title: Bound
+        cycles_by_bound:
+          additionalProperties:
+            type: integer
+          propertyNames:
+            enum:
+            - macs
+            - weight_decoding
+            - output
+            - axi0
+            - axi1
+            - commands
+            - latency
+          title: Cycles By Bound
+          type: object
+        traffic:
+          $ref: '#/components/schemas/Traffic'
+        runs_on:
+          enum:
+          - npu
+          - cpu
+          - fused
+          - folded
+          - dead
+          title: Runs On
+          type: string
+        output_shape:
+          items:
+            type: integer
+          title: Output Shape
+          type: array
+        source_macs:
+          description: What the source asks for, wherever it runs.
+          title: Source Macs
+          type: integer
+        producers:
+          description: The operators whose outputs it reads.
+          items:
+            type: integer
+          title: Producers
+          type: array
+      required:
+      - subgraph
+      - index
+      - type
+      - name
+      - cycles
+      - macs
+      - mac_utilisation
+      - operations
+      - bound
+      - cycles_by_bound
+      - traffic
+      - runs_on
+      - output_shape
+      - source_macs
+      - producers
+      title: Layer
+      type: object
+    MemoryKind:
+      enum:
+      - Sram
+      - Dram
+      - OnChipFlash
+      - OffChipFlash
+      title: MemoryKind
+      type: string
+    Mismatch:
+      properties:
+        kind:
+          enum:
+          - interface
+          - trace
+          - values
+          - execution
+          title: Kind
+          type: string
+        message:
+          title: Message
+          type: string
+        run:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Run
+        subgraph:
+          title: Subgraph
+          type: integer
+        operator:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Operator
+        tensor:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Tensor
+        position:
+          anyOf:
+          - items:
+              type: integer
+            type: array
+          - type: 'null'
+          description: Of the first element that differs.
+          title: Position
+        max_difference:
+          title: Max Difference
+          type: number
+      required:
+      - kind
+      - message
+      - run
+      - subgraph
+      - operator
+      - tensor
+      - position
+      - max_difference
+      title: Mismatch
+      type: object
+    Peak:
+      description: Where most is alive in the arena.
+      properties:
+        step:
+          title: Step
+          type: integer
+        subgraph:
+          title: Subgraph
+          type: integer
+        operator:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Operator
+        live_bytes:
+          title: Live Bytes
+          type: integer
+        packing_loss_bytes:
+          description: By how much the arena is larger.
+          title: Packing Loss Bytes
+          type: integer
+      required:
+      - step
+      - subgraph
+      - operator
+      - live_bytes
+      - packing_loss_bytes
+      title: Peak
+      type: object
+    PerformanceReport:
+      description: performance.json
+      properties:
+        cycles:
+          description: An estimate, for the NPU alone. A CPU operator's time is unknown, and counts 0.
+          title: Cycles
+          type: integer
+        macs:
+          description: Of the command stream, after rewrites.
+          title: Macs
+          type: integer
+        mac_utilisation:
+          anyOf:
+          - type: number
+          - type: 'null'
+          description: MACs, as a share of what the array could do in those cycles.
+          title: Mac Utilisation
+        operations:
+          title: Operations
+          type: integer
+        bound:
+          anyOf:
+          - enum:
+            - macs
+            - weight_decoding
+            - output
+            - axi0
+            - axi1
+            - commands
+            - latency
+            type: string
+          - type: 'null'
+          description: What most cycles were spent on.
+          title: Bound
+        cycles_by_bound:
+          additionalProperties:
+            type: integer
+          propertyNames:
+            enum:
+            - macs
+            - weight_decoding
+            - output
+            - axi0
+            - axi1
+            - commands
+            - latency
+          title: Cycles By Bound
+          type: object
+        traffic:
+          $ref: '#/components/schemas/Traffic'
+        format_version:
+          title: Format Version
+          type: integer
+        note:
+          title: Note
+          type: string
+        accelerator:
+          title: Accelerator
+          type: string
+        clock_hz:
+          title: Clock Hz
+          type: integer
+        inference_ms:
+          description: An estimate, which leaves out CPU operators.
+          title: Inference Ms
+          type: number
+        floor:
+          $ref: '#/components/schemas/Floor'
+        tradeoff:
+          description: By rising SRAM and falling cycles, whatever the limit.
+          items:
+            $ref: '#/components/schemas/TradeoffPoint'
+          title: Tradeoff
+          type: array
+        npu_partitions:
+          description: How many `ethos-u` operators the file has.
+          title: Npu Partitions
+          type: integer
+        layers:
+          description: Every source operator. Their figures sum to the totals.
+          items:
+            $ref: '#/components/schemas/Layer'
+          title: Layers
+          type: array
+        step_cycles:
+          description: For each step of allocation.json. Null on the CPU.
+          items:
+            anyOf:
+            - type: integer
+            - type: 'null'
+          title: Step Cycles
+          type: array
+        cpu_operators:
+          items:
+            $ref: '#/components/schemas/CpuOperator'
+          title: Cpu Operators
+          type: array
+        advice:
+          description: Largest gain first.
+          items:
+            $ref: '#/components/schemas/Advice'
+          title: Advice
+          type: array
+      required:
+      - cycles
+      - macs
+      - mac_utilisation
+      - operations
+      - bound
+      - cycles_by_bound
+      - traffic
+      - format_version
+      - note
+      - accelerator
+      - clock_hz
+      - inference_ms
+      - floor
+      - tradeoff
+      - npu_partitions
+      - layers
+      - step_cycles
+      - cpu_operators
+      - advice
+      title: PerformanceReport
+      type: object
+    PortTraffic:
+      properties:
+        memory:
+          $ref: '#/components/schemas/MemoryKind'
+        read_bytes:
+          title: Read Bytes
+          type: integer
+        written_bytes:
+          title: Written Bytes
+          type: integer
+      required:
+      - memory
+      - read_bytes
+      - written_bytes
+      title: PortTraffic
+      type: object
+    SampleCounts:
+      properties:
+        given:
+          title: Given
+          type: integer
+        run:
+          title: Run
+          type: integer
+      required:
+      - given
+      - run
+      title: SampleCounts
+      type: object
+    StepRange:
+      description: Both are included. A step is one NPU operation or one CPU operator, numbered through the file.
+      properties:
+        first:
+          title: First
+          type: integer
+        last:
+          title: Last
+          type: integer
+      required:
+      - first
+      - last
+      title: StepRange
+      type: object
+    TradeoffPoint:
+      properties:
+        sram_bytes:
+          title: Sram Bytes
+          type: integer
+        cycles:
+          title: Cycles
+          type: integer
+        simulated:
+          description: If not, the figures are the search's own rougher estimate.
+          title: Simulated
+          type: boolean
+        chosen:
+          title: Chosen
+          type: boolean
+        config:
+          additionalProperties: true
+          description: The config keys to change to get it.
+          title: Config
+          type: object
+      required:
+      - sram_bytes
+      - cycles
+      - simulated
+      - chosen
+      - config
+      title: TradeoffPoint
+      type: object
+    Traffic:
+      properties:
+        axi0:
+          $ref: '#/components/schemas/PortTraffic'
+        axi1:
+          $ref: '#/components/schemas/PortTraffic'
+      required:
+      - axi0
+      - axi1
+      title: Traffic
+      type: object
+    VerificationReport:
+      description: verification.json
+      properties:
+        format_version:
+          title: Format Version
+          type: integer
+        status:
+          enum:
+          - exact
+          - within_tolerance
+          - skipped
+          - mismatch
+          title: Status
+          type: string
+        reason:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Why it was skipped.
+          title: Reason
+        message:
+          title: Message
+          type: string
+        max_difference:
+          title: Max Difference
+          type: number
+        tensors_compared:
+          title: Tensors Compared
+          type: integer
+        runs:
+          items:
+            $ref: '#/components/schemas/VerificationRun'
+          title: Runs
+          type: array
+        filters:
+          anyOf:
+          - $ref: '#/components/schemas/FilterCoverage'
+          - type: 'null'
+        samples:
+          anyOf:
+          - $ref: '#/components/schemas/SampleCounts'
+          - type: 'null'
+          default: null
+          description: Of the user's own inputs.
+        findings:
+          description: Rules of the hardware that the command stream breaks.
+          items:
+            type: string
+          title: Findings
+          type: array
+        mismatches:
+          items:
+            $ref: '#/components/schemas/Mismatch'
+          title: Mismatches
+          type: array
+        notes:
+          description: What was not verified in full.
+          items:
+            type: string
+          title: Notes
+          type: array
+      required:
+      - format_version
+      - status
+      - message
+      - max_difference
+      - tensors_compared
+      - runs
+      - filters
+      - findings
+      - mismatches
+      - notes
+      title: VerificationReport
+      type: object
+    VerificationRun:
+      properties:
+        inputs:
+          description: Their character, or which of the user's samples.
+          title: Inputs
+          type: string
+        stirred:
+          title: Stirred
+          type: boolean
+        values_compared:
+          title: Values Compared
+          type: integer
+        subgraph:
+          title: Subgraph
+          type: integer
+      required:
+      - inputs
+      - stirred
+      - values_compared
+      - subgraph
+      title: VerificationRun
+      type: object
+  securitySchemes:
+    key:
+      type: http
+      scheme: bearer
+      description: From `microkiln keys create`.
+    link:
+      type: apiKey
+      in: query
+      name: signature
+      description: Part of each URL that `POST /v1/jobs/{id}/links` gives.
+  headers:
+    X-Error:
+      description: The problem's `detail`, on one line.
+      required: true
+      schema:
+        type: string
+    Retry-After:
+      description: Seconds to wait.
+      required: true
+      schema:
+        type: integer
+    WWW-Authenticate:
+      description: '`Bearer`.'
+      required: true
+      schema:
+        type: string
+  responses:
+    400_compile_model:
+      description: '- `invalid_request`: the body is malformed or cut off'
+      x-codes:
+      - invalid_request
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    401_compile_model:
+      description: '- `key_required`: the server has keys, and the request has none
+
+        - `invalid_key`: the key is wrong or revoked'
+      x-codes:
+      - key_required
+      - invalid_key
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+        WWW-Authenticate:
+          $ref: '#/components/headers/WWW-Authenticate'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    403_compile_model:
+      description: '- `wrong_kind_of_key`: a key for metrics was used for jobs, or the reverse
+
+        - `host_not_allowed`: a server with no keys does not answer to this `Host`
+
+        - `origin_not_allowed`: the request comes from a web page that is not allowed
+
+        - `invalid_link`: the signature is not for this URL, or its key is revoked'
+      x-codes:
+      - wrong_kind_of_key
+      - host_not_allowed
+      - origin_not_allowed
+      - invalid_link
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    404_compile_model:
+      description: '- `job_not_found`: the key has no such job: it may have been deleted, or have expired
+
+        - `model_not_found`: the key has no such model'
+      x-codes:
+      - job_not_found
+      - model_not_found
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    406_compile_model:
+      description: '- `not_acceptable`: `Accept` allows none of the route''s types'
+      x-codes:
+      - not_acceptable
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    409_compile_model:
+      description: '- `job_cancelled`: the job was cancelled meanwhile'
+      x-codes:
+      - job_cancelled
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    413_compile_model:
+      description: '- `upload_too_large`: the request is over the server''s limit
+
+        - `samples_too_large`: the samples are over the server''s limit'
+      x-codes:
+      - upload_too_large
+      - samples_too_large
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    415_compile_model:
+      description: '- `unsupported_media_type`: the body is not `multipart/form-data`'
+      x-codes:
+      - unsupported_media_type
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    422_compile_model:
+      description: '- `invalid_request`: a parameter or a field is wrong
+
+        - `model_missing`: the form has no model
+
+        - `file_expected`: a field holds text in place of a file
+
+        - `not_a_tflite_model`: the model is some other kind of file
+
+        - `damaged_model`: the model is truncated or damaged
+
+        - `invalid_model`: the model breaks a rule of the format
+
+        - `model_too_complex`: the model unpacks to more than any microcontroller holds
+
+        - `too_many_operators`: the model is over the server''s `limit`
+
+        - `too_many_tensors`: the model is over the server''s `limit`
+
+        - `too_many_subgraphs`: the model is over the compiler''s `limit`
+
+        - `invalid_config`: the config is wrong or too large; `key` names the key at fault
+
+        - `invalid_samples`: the samples are no .npz file, or do not fit the model
+
+        - `idempotency_key_reused`: the `Idempotency-Key` was used for another request
+
+        - `invalid_label`: a label is malformed
+
+        - `already_compiled`: the model is a compiler''s output
+
+        - `cannot_verify`: the reference kernels cannot run the model
+
+        - `memory_limit_exceeded`: the job needs more memory than the server allows
+
+        - `model_too_large`: the command stream is more than the NPU takes
+
+        - `not_quantised`: the model computes in floating point
+
+        - `requirement_not_met`: the result misses the config''s `require`
+
+        - `sram_limit_too_small`: no plan fits; `minimum_sram_bytes` is the least that would
+
+        - `time_limit_exceeded`: the job needs more time than the server allows'
+      x-codes:
+      - invalid_request
+      - model_missing
+      - file_expected
+      - not_a_tflite_model
+      - damaged_model
+      - invalid_model
+      - model_too_complex
+      - too_many_operators
+      - too_many_tensors
+      - too_many_subgraphs
+      - invalid_config
+      - invalid_samples
+      - idempotency_key_reused
+      - invalid_label
+      - already_compiled
+      - cannot_verify
+      - memory_limit_exceeded
+      - model_too_large
+      - not_quantised
+      - requirement_not_met
+      - sram_limit_too_small
+      - time_limit_exceeded
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    429_compile_model:
+      description: '- `rate_limited`: the key is over its rate
+
+        - `queue_full`: too many jobs are waiting'
+      x-codes:
+      - rate_limited
+      - queue_full
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+        Retry-After:
+          $ref: '#/components/headers/Retry-After'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    500_compile_model:
+      description: '- `internal_error`: a fault in microkiln
+
+        - `unknown_record_format`: a newer release stored the record
+
+        - `data_missing`: the store lacks one of the job''s files
+
+        - `job_crashed`: the job''s process died at every try
+
+        - `npu_fault`: the simulator found a fault in the result, so none is handed out
+
+        - `verification_failed`: the result differs from the reference, so none is handed out'
+      x-codes:
+      - internal_error
+      - unknown_record_format
+      - data_missing
+      - job_crashed
+      - npu_fault
+      - verification_failed
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    503_compile_model:
+      description: '- `queue_unavailable`: the server cannot use its Redis
+
+        - `storage_unavailable`: the server cannot use its store'
+      x-codes:
+      - queue_unavailable
+      - storage_unavailable
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+        Retry-After:
+          $ref: '#/components/headers/Retry-After'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    504_compile_model:
+      description: '- `wait_timeout`: the job has not finished yet, and goes on'
+      x-codes:
+      - wait_timeout
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    422_submit_job:
+      description: '- `invalid_request`: a parameter or a field is wrong
+
+        - `model_missing`: the form has no model
+
+        - `file_expected`: a field holds text in place of a file
+
+        - `not_a_tflite_model`: the model is some other kind of file
+
+        - `damaged_model`: the model is truncated or damaged
+
+        - `invalid_model`: the model breaks a rule of the format
+
+        - `model_too_complex`: the model unpacks to more than any microcontroller holds
+
+        - `too_many_operators`: the model is over the server''s `limit`
+
+        - `too_many_tensors`: the model is over the server''s `limit`
+
+        - `too_many_subgraphs`: the model is over the compiler''s `limit`
+
+        - `invalid_config`: the config is wrong or too large; `key` names the key at fault
+
+        - `invalid_samples`: the samples are no .npz file, or do not fit the model
+
+        - `idempotency_key_reused`: the `Idempotency-Key` was used for another request
+
+        - `invalid_label`: a label is malformed'
+      x-codes:
+      - invalid_request
+      - model_missing
+      - file_expected
+      - not_a_tflite_model
+      - damaged_model
+      - invalid_model
+      - model_too_complex
+      - too_many_operators
+      - too_many_tensors
+      - too_many_subgraphs
+      - invalid_config
+      - invalid_samples
+      - idempotency_key_reused
+      - invalid_label
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    500_submit_job:
+      description: '- `internal_error`: a fault in microkiln
+
+        - `unknown_record_format`: a newer release stored the record'
+      x-codes:
+      - internal_error
+      - unknown_record_format
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    413_list_jobs:
+      description: '- `upload_too_large`: the request is over the server''s limit'
+      x-codes:
+      - upload_too_large
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    422_list_jobs:
+      description: '- `invalid_request`: a parameter or a field is wrong
+
+        - `invalid_label`: a label is malformed'
+      x-codes:
+      - invalid_request
+      - invalid_label
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    429_list_jobs:
+      description: '- `rate_limited`: the key is over its rate'
+      x-codes:
+      - rate_limited
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+        Retry-After:
+          $ref: '#/components/headers/Retry-After'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    503_list_jobs:
+      description: '- `queue_unavailable`: the server cannot use its Redis'
+      x-codes:
+      - queue_unavailable
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+        Retry-After:
+          $ref: '#/components/headers/Retry-After'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    404_get_job:
+      description: '- `not_found`: there is no such route
+
+        - `job_not_found`: the key has no such job: it may have been deleted, or have expired'
+      x-codes:
+      - not_found
+      - job_not_found
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    422_get_job:
+      description: '- `invalid_request`: a parameter or a field is wrong'
+      x-codes:
+      - invalid_request
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    409_cancel_job:
+      description: '- `job_finished`: the job has already succeeded or failed'
+      x-codes:
+      - job_finished
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    403_get_artifact:
+      description: '- `wrong_kind_of_key`: a key for metrics was used for jobs, or the reverse
+
+        - `host_not_allowed`: a server with no keys does not answer to this `Host`
+
+        - `origin_not_allowed`: the request comes from a web page that is not allowed
+
+        - `invalid_link`: the signature is not for this URL, or its key is revoked
+
+        - `link_expired`: the signed URL''s time is over'
+      x-codes:
+      - wrong_kind_of_key
+      - host_not_allowed
+      - origin_not_allowed
+      - invalid_link
+      - link_expired
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    404_get_artifact:
+      description: '- `not_found`: there is no such route
+
+        - `job_not_found`: the key has no such job: it may have been deleted, or have expired
+
+        - `artifact_not_found`: the job has no such artifact'
+      x-codes:
+      - not_found
+      - job_not_found
+      - artifact_not_found
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    409_get_artifact:
+      description: '- `job_not_finished`: the job is still queued or running'
+      x-codes:
+      - job_not_finished
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    500_get_artifact:
+      description: '- `internal_error`: a fault in microkiln
+
+        - `unknown_record_format`: a newer release stored the record
+
+        - `data_missing`: the store lacks one of the job''s files'
+      x-codes:
+      - internal_error
+      - unknown_record_format
+      - data_missing
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    422_upload_model:
+      description: '- `invalid_request`: a parameter or a field is wrong
+
+        - `model_missing`: the form has no model
+
+        - `file_expected`: a field holds text in place of a file
+
+        - `not_a_tflite_model`: the model is some other kind of file
+
+        - `damaged_model`: the model is truncated or damaged
+
+        - `invalid_model`: the model breaks a rule of the format
+
+        - `model_too_complex`: the model unpacks to more than any microcontroller holds
+
+        - `too_many_operators`: the model is over the server''s `limit`
+
+        - `too_many_tensors`: the model is over the server''s `limit`
+
+        - `too_many_subgraphs`: the model is over the compiler''s `limit`'
+      x-codes:
+      - invalid_request
+      - model_missing
+      - file_expected
+      - not_a_tflite_model
+      - damaged_model
+      - invalid_model
+      - model_too_complex
+      - too_many_operators
+      - too_many_tensors
+      - too_many_subgraphs
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    404_get_model:
+      description: '- `not_found`: there is no such route
+
+        - `model_not_found`: the key has no such model'
+      x-codes:
+      - not_found
+      - model_not_found
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    500_get_access:
+      description: '- `internal_error`: a fault in microkiln'
+      x-codes:
+      - internal_error
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+    503_check_readiness:
+      description: '- `not_ready`: it lacks Redis, its store or workers, or is stopping'
+      x-codes:
+      - not_ready
+      headers:
+        X-Error:
+          $ref: '#/components/headers/X-Error'
+        Retry-After:
+          $ref: '#/components/headers/Retry-After'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 
 from redis import Redis
 
+from worker.database import text
+
 # These are in Redis, and so outlive a release: other bounds need another version in the name.
 _HASH = "microkiln:metrics:1"
 BUCKET_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 150, 300, 600, 1800)
@@ -46,7 +48,7 @@ def record_stages(redis: Redis, seconds_by_stage: Mapping[str, float]) -> None:
 def read_totals(redis: Redis) -> Totals:
     totals: Totals = defaultdict(lambda: defaultdict(dict))
     for field, value in redis.hgetall(_HASH).items():
-        series, part, label = field.decode().split("|", 2)
+        series, part, label = text(field).split("|", 2)
         totals[series][label][part] = float(value)
     return totals
 

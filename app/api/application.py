@@ -1,5 +1,7 @@
 """Puts the API together."""
 
+from copy import deepcopy
+from functools import cache
 from threading import Event
 
 from fastapi import FastAPI
@@ -10,7 +12,8 @@ from app.api import access_routes, info_routes, probe_routes
 from app.api.access import Access
 from app.api.backend import Backend
 from app.api.browsers import Cors
-from app.api.errors import PROBLEM_JSON, handle_errors
+from app.api.document import DESCRIPTION, complete
+from app.api.errors import handle_errors
 from app.api.gate import Gate
 from app.api.policy import Policy
 from app.api.prometheus import create_registry
@@ -21,12 +24,6 @@ from app.web import routes as web_routes
 from compiler.version import VERSION
 from worker.jobs import Jobs
 from worker.settings import Limits
-
-_PROBLEM = {
-    "description": "An error.",
-    "content": {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/Problem"}}},
-    "headers": {"X-Error": {"description": "The problem's `detail`, on one line.", "schema": {"type": "string"}}},
-}
 
 
 def create_app(jobs: Jobs, limits: Limits, stopping: Event, policy: Policy) -> ASGIApp:
@@ -44,14 +41,17 @@ def create_api(limits: Limits) -> FastAPI:
     api: FastAPI = FastAPIOffline(
         title="microkiln",
         summary="Compiles TFLite models for the Arm Ethos-U55 NPU, and verifies the result.",
+        description=DESCRIPTION,
         version=VERSION,
         redoc_url=None,  # its script fetches a logo from the internet
         swagger_ui_parameters={"validatorUrl": None},
         max_body_size=limits.upload_bytes,
-        responses={"4XX": _PROBLEM, "5XX": _PROBLEM},  # these also keep FastAPI's own 422 out of the schema
         generate_unique_id_function=lambda route: route.name,
     )
     for router in (*ROUTERS, access_routes.router, info_routes.router, probe_routes.router, web_routes.router):
         api.include_router(router)
     handle_errors(api, limits.upload_bytes)
+    # On a copy, as FastAPI keeps what it generates.
+    generate = api.openapi
+    api.openapi = cache(lambda: complete(deepcopy(generate())))  # type: ignore[method-assign]
     return api

@@ -19,7 +19,7 @@ from worker.problems import problem
 
 _EXPOSED_HEADERS = (
     "Content-Disposition",
-    "ETag",
+    "Idempotent-Replayed",
     "Location",
     "Retry-After",
     "WWW-Authenticate",

@@ -38,7 +38,7 @@ class Gate:
 
 
 class _PrivateAnswer:
-    """Keeps an answer out of shared caches, and stops it if its key is revoked: a wait or a stream can last an hour."""
+    """Keeps an answer out of caches, and stops it if its key is revoked: a wait or a stream can last an hour."""
 
     def __init__(self, request: Request, send: Send, access: Access, caller: Caller) -> None:
         self._request = request
@@ -62,7 +62,7 @@ class _PrivateAnswer:
             return
         if is_start:
             headers = MutableHeaders(scope=message)
-            headers.setdefault("Cache-Control", "no-store")
+            headers["Cache-Control"] = "no-store"
             headers.setdefault("Referrer-Policy", "no-referrer")  # the URL may be a signed one
             self._is_stream = headers.get("content-type", "").startswith("text/event-stream")
         await self._send(message)

@@ -30,7 +30,7 @@ async def check_health() -> Health:
 async def check_readiness(
     request: Request,
     backend: TheBackend,
-    workers: Annotated[int, Query(ge=0, description="The fewest workers that count as ready.")] = 1,
+    workers: Annotated[bool, Query(description="`false`: be ready even with no worker, as jobs can wait.")] = True,
 ) -> Ready:
     readiness: Readiness = request.app.state.readiness
     found = await readiness.findings()
@@ -38,8 +38,7 @@ async def check_readiness(
         "it is stopping": backend.stopping.is_set(),
         "it cannot use Redis (its log says why)": not found.redis,
         "it cannot use its store (its log says why)": not found.store,
-        f"it has {found.workers} of {workers} workers (run `microkiln worker`)": found.redis
-        and found.workers < workers,
+        "it has no worker (run `microkiln worker`)": workers and found.redis and not found.workers,
     }
     if causes := [cause for cause, holds in faults.items() if holds]:
         raise ApiError(503, "not_ready", f"The server is not ready: {', and '.join(causes)}.")

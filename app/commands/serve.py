@@ -24,9 +24,8 @@ from worker.processes import Child, running_workers, stop_on_signals, supervise
 from worker.settings import REDIS_URL, read_limits
 from worker.store import require_store
 
-_KEEP_ALIVE_SECONDS = (
-    75  # longer than a proxy's usual 60, or it would now and then write to a connection as we close it
-)
+_LEAST_GRACE_SECONDS = 3  # waits end by themselves just before this
+_KEEP_ALIVE_SECONDS = 75  # over a proxy's usual 60, or it might write to a connection just as we close it
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -51,7 +50,7 @@ def run(options: Namespace) -> int:
         stopping = stop_on_signals()
         children += stack.enter_context(running_workers(options.workers, redis_url, options.data_dir))
         app = create_app(jobs, limits, stopping, replace(policy, require_keys=require_keys))
-        api = _start_api(app, listener, 3, stack)
+        api = _start_api(app, listener, limits.drain_seconds, stack)
 
         say(f"Serving on {url} (API docs at {url}/docs){', for those with a key' * require_keys}. Ctrl-C stops.")
         supervise(children, until=lambda: stopping.is_set() or not api.is_alive())
@@ -70,7 +69,7 @@ def _start_api(app: ASGIApp, listener: socket.socket, drain_seconds: int, stack:
         server_header=False,
         reset_contextvars=True,  # or one request's ids could reach the log entries of the next
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=max(drain_seconds, 1),
+        timeout_graceful_shutdown=max(drain_seconds, _LEAST_GRACE_SECONDS),
     )
     server = uvicorn.Server(config)
     gc.freeze()  # a full collection would walk all that has been imported, and stall every request meanwhile
