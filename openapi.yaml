@@ -1423,6 +1423,10 @@ components:
           description: All that the plan puts in SRAM, and what `sram_limit` bounds.
           title: Sram Bytes
           type: integer
+        flash_bytes:
+          description: The size of model.tflite.
+          title: Flash Bytes
+          type: integer
         arena_bytes:
           description: The offline memory plan.
           title: Arena Bytes
@@ -1494,6 +1498,7 @@ components:
       required:
       - format_version
       - sram_bytes
+      - flash_bytes
       - arena_bytes
       - fast_scratch_bytes
       - state_bytes
