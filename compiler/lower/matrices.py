@@ -20,6 +20,7 @@ from compiler.npu.isa import Rounding
 _LANES = 8  # output channels that a CONV gives at the price of one
 _PRODUCTS = 1 << 15  # held at a time, unless that takes too many operations
 _FEW_OPERATIONS = 2000
+_FULL_SUM = 64  # products that one pixel of a summing CONV should hold at least
 
 
 @dataclass(frozen=True)
@@ -140,13 +141,15 @@ def by_variable(site: Site, left: Operand, right: Operand, result: Operand, stag
 
 
 def _tile(shape: tuple[int, int, int], depth: int, results: int) -> tuple[int, int, int]:
-    """Matrices, rows and columns. The products of a tile take an operation for each row or each column."""
+    """Matrices, rows and columns. The products of a tile take an operation for each row or each column, so it is as
+    tall as it can be. Long sums are bound by reading their products, and lose nothing by filling few lanes."""
     batch, rows, columns = shape
     room = max(_PRODUCTS // depth, 2 * _LANES * results // _FEW_OPERATIONS, 1)
-    lanes = min(columns, _LANES, room)
+    lanes = min(columns, _LANES, room, ceil_div(_FULL_SUM, depth))
     height = ceil_div(rows, ceil_div(rows, min(room // lanes, MAX_EXTENT)))
-    width = min(columns, max(min(room // height, MAX_EXTENT) // _LANES * _LANES, lanes))
-    return min(batch, max(room // (height * width), 1), MAX_EXTENT), height, width
+    count = ceil_div(batch, ceil_div(batch, min(room // (lanes * height), MAX_EXTENT)))
+    width = min(room // (count * height), MAX_EXTENT)
+    return count, height, min(columns, width // _LANES * _LANES or width)
 
 
 def _multiply(site: Site, left: Operand, right: Operand, products: Operand) -> Iterator[Operation]:
