@@ -35,7 +35,7 @@ def _headline(summary: Mapping[str, Any]) -> tuple[Tone, str]:
     if unmet := summary.get("unmet"):
         return "bad", f"Misses {counted(len(unmet), 'requirement')}, so no model is handed out."
     if missing := summary.get("missing_kernels"):
-        return "caution", f"Compiled, but it cannot run until the firmware supplies {', '.join(missing)}."
+        return "caution", f"Compiled, but it cannot run until the firmware supplies a kernel for {', '.join(missing)}."
     if summary.get("unloadable_subgraphs"):
         return "caution", "Compiled, but TFLite Micro cannot load it: see the warnings."
     if not summary["cycles"]:
@@ -85,5 +85,8 @@ def _share(summary: Mapping[str, Any]) -> Figure:
 
 def _verification(summary: Mapping[str, Any]) -> Figure:
     status = summary["verification"]
-    notes = {"exact": "equal in every bit to the reference kernels", "skipped": "not compared with the reference kernels"}
+    notes = {
+        "exact": "equal in every bit to the reference kernels",
+        "skipped": "not compared with the reference kernels",
+    }
     return Figure("Verification", status, notes.get(status, "see verification.json"))

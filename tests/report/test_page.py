@@ -115,7 +115,7 @@ def test_a_kernel_that_tflite_micro_lacks_is_in_the_verdict():
     x = builder.conv(builder.input((1, 4, 4, 8)), 8)
     builder.operators.append(Operator("CUSTOM", (x,), (builder.tensor((4,), None),), custom_code="Decode"))
     (heading,) = page_of(compiled(builder.build(len(builder.tensors) - 1), verify=False)).find("h1", "caution")
-    assert "until the firmware supplies Decode" in heading.text
+    assert "until the firmware supplies a kernel for Decode" in heading.text
 
 
 def test_a_file_that_tflite_micro_cannot_load_is_in_the_verdict():

@@ -36,7 +36,7 @@ def slow_constants(facts: Facts) -> Iterator[Advice]:
     what = "weights" if target.port(Region.ARENA) != target.port(Region.CONSTANTS) else "weights and feature maps"
     saved, share = time_of(waiting / 2, performance), waiting / 2 / cycles
     text = (
-        f"{percent(waiting, cycles)} of the time is spent waiting for {memory}, to move "
+        f"{percent(waiting, cycles)} of the NPU's time is spent waiting for {memory}, to move "
         f"{size(moved['read_bytes'] + moved['written_bytes'])} of {what}; most of all in {_named(worst)}. "
     )
     if sram := _sram_to_hold_all(facts):

@@ -15,7 +15,7 @@ from compiler.target.config import Config
 from compiler.version import VERSION
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_SAVED = {"time": "time", "sram": "SRAM", "flash": "flash"}
+_SAVED = {"time": "NPU time", "sram": "SRAM", "flash": "flash"}
 
 
 def report_page(

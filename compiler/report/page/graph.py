@@ -50,7 +50,7 @@ def _fallbacks(operators: list[Report]) -> Content:
 
     def listed(numbers: list[str]) -> str:
         more = f" and {len(numbers) - _MOST_NUMBERS:,} more" if len(numbers) > _MOST_NUMBERS else ""
-        return ", ".join(numbers[:_MOST_NUMBERS]) + more
+        return f"operator{'s' * (len(numbers) > 1)} {', '.join(numbers[:_MOST_NUMBERS])}{more}"
 
     items = [
         tag("li", tag("span", tag("b", kind), " ", tag("small", listed(numbers))), tag("span", reason))
