@@ -56,7 +56,7 @@ class _Try:
         try:
             with closing(Horse(self._with_store(self._fetch))) as horse:
                 self._watch(horse)
-                self._conclude(horse)
+                self._conclude(horse)  # meanwhile the horse exits, which takes some milliseconds
         except _UnwantedError:
             log.info("Job %s is no longer this worker's to run, and is stopped", self._run.id)
         except _MustStopError:

@@ -14,13 +14,12 @@ from app.api.negotiation import negotiate
 from app.api.openapi import openapi_yaml
 from compiler.operator_list import operator_list
 from compiler.target.settings import config_to_json, read_config
+from tests.app.asking import MODEL, assert_problem, post
 from tests.worker.rigged_worker import Cue
-from tests.worker.services import PATIENCE, ROOT, require_redis, rigged_worker, server, small_model
+from tests.worker.services import PATIENCE, ROOT, require_redis, rigged_worker, server
 from worker.artifacts import MEDIA_TYPES
 from worker.private_redis import private_redis
 from worker.problems import problem
-
-MODEL = small_model()
 
 
 @pytest.fixture(scope="module")
@@ -38,23 +37,6 @@ def client(data_dir):
         httpx2.Client(base_url=url, timeout=PATIENCE, trust_env=False) as client,
     ):
         yield client
-
-
-def post(client, route="/v1/compile", accept="*/*", **fields):
-    """Bytes go as files, and all else as text."""
-    fields = {name: value for name, value in ({"model": MODEL} | fields).items() if value is not None}
-    parts = {
-        name: ("a file", value) if isinstance(value, bytes) else (None, str(value)) for name, value in fields.items()
-    }
-    return client.post(route, files=parts, headers={"Accept": accept})
-
-
-def assert_problem(response, status, code, cause=""):
-    body = response.json()
-    assert (response.status_code, body["status"], body["code"]) == (status, status, code)
-    assert response.headers["content-type"] == "application/problem+json"
-    assert cause in body["detail"]
-    assert cause in response.headers["x-error"]
 
 
 def test_a_job_from_submission_to_its_artifacts(client):
@@ -113,6 +95,16 @@ def test_negotiation(accept, choice):
         ({"config": MODEL}, "invalid_config", "changed places"),
         ({"confg": b"{}"}, "invalid_config", '"config"'),
         ({"system": b"{}"}, "invalid_request", "as text"),
+        ({"model_id": "a"}, "invalid_request", "both"),
+        ({"samples": "inputs.npz"}, "file_expected", "-F samples=@"),
+        ({"samples": b"PK and no more"}, "invalid_samples", "numpy.savez"),
+        ({"cache": "perhaps"}, "invalid_request", "The field cache"),
+        ({"label": "main"}, "invalid_label", "KEY=VALUE"),
+        ({"label": ["a=1", "a=2"]}, "invalid_label", "twice"),
+        ({"label": "a=1\nb=2"}, "invalid_label", "line breaks"),
+        ({"label": "a=" + "x" * 257}, "invalid_label", "256"),
+        ({"label": [f"{n}=" for n in range(33)]}, "invalid_label", "at most 32"),
+        ({"label": b"a=1"}, "invalid_request", "as text"),
         ({"accelerator": "模型\r\nX-Other: 1"}, "invalid_config", r"\u6a21\u578b\r\nX-Other"),
     ],
 )
@@ -159,6 +151,8 @@ def test_the_upload_limit(client, chunked):
 def test_wrong_requests_are_problems(client):
     assert_problem(client.get("/v1/jobs/nothing"), 404, "job_not_found", "nothing")
     assert_problem(client.get("/v1/jobs/nothing?wait=nan"), 422, "invalid_request", "wait")
+    for query in ("limit=0", "cursor=next", "status=done", "model_sha256=abc"):
+        assert_problem(client.get(f"/v1/jobs?{query}"), 422, "invalid_request", query.partition("=")[0])
     assert_problem(client.get("/v2"), 404, "not_found")
     assert_problem(client.get("/v1/compile"), 405, "method_not_allowed")
     assert_problem(client.post("/v1/jobs", content=MODEL), 415, "unsupported_media_type", "-F model=@")

@@ -53,5 +53,9 @@ def miscompiling():
 if __name__ == "__main__":
     from worker.rq_worker import main
 
-    with patch("worker.horse.compile_model", rigged_compile), patch("worker.runs.LEASE_SECONDS", 4):
+    with (
+        patch("worker.horse.compile_model", rigged_compile),
+        patch("worker.runs.LEASE_SECONDS", 3),
+        patch("worker.rq_worker._BEAT_SECONDS", 0.5),
+    ):
         sys.exit(main())

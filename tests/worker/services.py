@@ -2,13 +2,15 @@
 
 import os
 import re
+import resource
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from redis import Redis, RedisError
 
 from compiler.errors import MicrokilnError
 from worker.processes import Child, stop, worker_environment
@@ -58,6 +60,30 @@ def children_of(pid):
 
 def alive(pids):
     return set(pids) & _process_table().keys()
+
+
+def revive(redis):
+    """Starts a private Redis that was killed, and waits until it answers."""
+
+    def answers():
+        redis.child.revive()
+        with suppress(RedisError), Redis.from_url(redis.url) as client:
+            return client.ping()
+
+    eventually(answers)
+
+
+@contextmanager
+def full_disk(pid):
+    """The system refuses that process's writes to any file."""
+    if not hasattr(resource, "prlimit"):
+        pytest.skip("only Linux can limit another process")
+    before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, before[1]))
+    try:
+        yield
+    finally:
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
 
 
 @contextmanager

@@ -1,94 +1,310 @@
-import json
+"""A job's life in a real Redis and a real store, with the test in the worker's place."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
+from redis import ConnectionError
+from redis.client import Pipeline
 
-from compiler.errors import InputError, MicrokilnError
-from compiler.target.settings import read_config
-from tests.worker.services import require_redis
-from worker import records
-from worker.jobs import open_jobs
-from worker.private_redis import private_redis
-from worker.problems import problem
-from worker.redis_program import find_redis_program
-from worker.store import FolderStore
+from tests.worker.by_hand import (
+    FILES,
+    assert_nothing_is_left,
+    compiled,
+    current,
+    files_after_sweep,
+    start_next,
+    submit,
+    succeed,
+)
+from worker import database
+from worker.blobs import DataMissingError
+from worker.fingerprints import source_digest
+from worker.jobs import Jobs
+from worker.keys import LOCAL
+from worker.listing import JobFilter
+from worker.problems import RefusalError, problem
+from worker.recovery import Recovery
+from worker.runs import Outcome, advanced
 
-# As the first release stores a job. Do not update it: it must stay readable.
-FORMAT_1 = """{"format": 1, "id": "a1", "ticket": "b2", "created_at": "2026-12-25T13:00:00.000Z", "config": {},
-"compiler_version": "0.1.0", "model_sha256": "c3", "status": "succeeded", "stage": null,
-"started_at": "2026-12-25T13:00:01.000Z", "finished_at": "2026-12-25T13:00:02.000Z", "crashes": 0,
-"summary": {"cycles": 5}, "warnings": ["w"], "error": null,
-"artifacts": {"model.tflite": {"sha256": "d4", "bytes": 7}}}"""
-
-
-def test_records_of_the_first_format_stay_readable():
-    record = records.decode(FORMAT_1)
-    assert record.artifacts["model.tflite"].bytes == 7
-    assert json.loads(records.encode(record)).items() >= json.loads(FORMAT_1).items()
-
-
-def test_a_newer_format_is_refused_and_a_newer_field_is_not():
-    assert records.decode(FORMAT_1.replace('"id"', '"owner": 1, "id"')).id == "a1"
-    with pytest.raises(records.RecordFormatError, match="Upgrade"):
-        records.decode(FORMAT_1.replace('"format": 1', '"format": 2'))
+CONTENTS = sorted(FILES.values())
 
 
-def test_a_job_starts_once_and_finishes_once(jobs):
-    job = jobs.submit("local", b"model", read_config())
-    running = jobs.start(job.id, job.ticket)
-    assert jobs.start(job.id, job.ticket) is None
-    jobs.succeed(running, {"model.tflite": b"first"}, {}, ())
-    jobs.succeed(running, {"model.tflite": b"second"}, {}, ())
-    jobs.fail(job.id, job.ticket, problem(500, "late", "Too late."))
-    assert jobs.artifact(jobs.get("local", job.id), "model.tflite") == b"first"
+def at_once(count, action):
+    def outcome(number):
+        try:
+            return action(number)
+        except RefusalError as error:
+            return error.code
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(outcome, range(count)))
 
 
-def test_a_run_that_was_given_up_changes_nothing(jobs):
-    job = jobs.submit("local", b"model", read_config())
-    given_up = jobs.start(job.id, job.ticket)
-    jobs.retry_or_fail(job.id, job.ticket, "lost")
-    jobs.succeed(given_up, {}, {}, ())
-    assert jobs.get("local", job.id).status == "queued"
+def test_a_run_starts_once_and_finishes_once(jobs):
+    job = submit(jobs)
+    run = start_next(jobs)
+    assert jobs.runs.start(run.ticket, "another worker") is None
+    assert jobs.runs.start(run.ticket, run.worker) == run  # as when the answer was lost
+    succeed(jobs, run, {"model.tflite": b"first"})
+    succeed(jobs, run, {"model.tflite": b"second"})
+    jobs.runs.finish(run, Outcome(problem(500, "late", "Too late.")), {})
+    assert jobs.artifact(current(jobs, job), "model.tflite") == b"first"
+    assert files_after_sweep(jobs) == [b"first"]
 
 
-def test_only_a_job_that_the_queue_forgot_is_queued_again(jobs):
-    kept, lost = (jobs.submit("local", b"model", read_config()) for _ in range(2))
-    jobs.queue.fetch_job(lost.ticket).delete()
-    jobs.recover_lost()
-    assert jobs.queue.job_ids == [kept.ticket, jobs.get("local", lost.id).ticket]
+def test_a_try_that_was_given_up_changes_nothing(jobs):
+    job = submit(jobs)
+    given_up = start_next(jobs)
+    jobs.runs.retry_or_fail(given_up, "lost", tries=2)
+    jobs.runs.report(advanced(given_up, ["read"]))
+    succeed(jobs, given_up)
+    assert current(jobs, job).steps == [("queued", None), ("running", None), ("queued", None)]
+    assert files_after_sweep(jobs) == [b"model"]
 
 
-def test_a_job_outlasts_a_killed_redis_even_in_a_folder_too_deep_for_a_socket(tmp_path):
-    require_redis()
-    folder = tmp_path / ("déep #? " * 15)
-    with private_redis(folder) as redis:
-        job = open_jobs(redis.url, folder).submit("local", b"model", read_config())
-        redis.child.process.kill()
-    with private_redis(folder) as redis:
-        jobs = open_jobs(redis.url, folder)
-        assert (jobs.get("local", job.id), jobs.model(job), jobs.queue.job_ids) == (job, b"model", [job.ticket])
+def test_recovery_takes_two_looks_and_only_what_is_lost(jobs):
+    leased, unleased, taken, waiting = (submit(jobs, bytes([number])) for number in range(4))
+    start_next(jobs)
+    jobs.redis.delete(database.LEASE.format(start_next(jobs).ticket))
+    jobs.redis.lmove(jobs.runs.queue.key, jobs.runs.queue.intermediate_queue_key)  # and its worker dies here
+
+    def states():
+        return [(job.status, job.crashes) for job in (current(jobs, job) for job in (leased, unleased, taken, waiting))]
+
+    recovery = Recovery(jobs.redis, jobs.runs, tries=2)
+    recovery.look()
+    assert (states(), jobs.queue_depth()) == ([("running", 0)] * 2 + [("queued", 0)] * 2, 1)
+    recovery.look()
+    assert states() == [("running", 0), ("queued", 1), ("queued", 0), ("queued", 0)]
+    assert [start_next(jobs).id for _ in range(3)][-1] == waiting.id
+    assert not jobs.redis.exists(jobs.runs.queue.intermediate_queue_key)
 
 
-def test_a_second_redis_is_refused_the_folder(redis_url, tmp_path):
-    with pytest.raises(InputError, match="Another server"), private_redis(tmp_path):
-        pass
+def test_a_run_that_keeps_losing_its_worker_fails_with_the_reason(jobs):
+    job, recovery = submit(jobs), Recovery(jobs.redis, jobs.runs, tries=3)
+    for _ in range(3):
+        run = advanced(start_next(jobs), ["schedule"])
+        jobs.runs.report(run)
+        jobs.redis.delete(database.LEASE.format(run.ticket))
+        recovery.look()
+        recovery.look()
+    error = current(jobs, job).error
+    assert error["code"] == "job_crashed"
+    assert "try 3 of 3 (MICROKILN_JOB_TRIES), in stage schedule: its worker was lost" in error["detail"]
 
 
-def test_having_no_redis_names_the_ways_to_get_one(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    with pytest.raises(MicrokilnError, match=r"apt install redis-server.*brew install valkey.*REDIS_URL"):
-        find_redis_program()
+def test_a_hit_has_finished_and_stores_nothing(jobs):
+    first = compiled(jobs)
+    stored = dict(jobs.store.list(""))
+    hit = submit(jobs, model_name="again", labels={"try": "2"})
+    assert (hit.status, hit.cached, hit.artifacts, hit.steps) == ("succeeded", True, first.artifacts, [])
+    assert hit.created_at == hit.started_at == hit.finished_at
+    assert (current(jobs, hit), first.cached, jobs.queue_depth()) == (hit, False, 0)
+    assert dict(jobs.store.list("")) == stored
 
 
-def test_a_failed_write_leaves_the_old_bytes_and_no_draft(tmp_path, monkeypatch):
-    def full_disk(descriptor):
-        raise OSError("full")
+@pytest.mark.parametrize(
+    "difference",
+    [
+        {"owner": "other"},
+        {"model": b"other"},
+        {"config": {"optimise": "size"}},
+        {"samples": b"other"},
+        {"use_cache": False},
+    ],
+)
+def test_any_other_input_misses(jobs, difference):
+    compiled(jobs)
+    assert submit(jobs, **difference).status == "queued"
 
-    store = FolderStore(tmp_path)
-    store.put("a/b", b"old")
-    monkeypatch.setattr("os.fsync", full_disk)
-    with pytest.raises(OSError, match="full"):
-        store.put("a/b", b"new")
-    assert (store.get("a/b"), store.get("a/c")) == (b"old", None)
-    assert [path.name for path in (tmp_path / "a").iterdir()] == ["b"]
+
+def test_the_cache_goes_by_the_resolved_config_and_each_job_keeps_its_own_warnings(jobs):
+    defaulted = compiled(jobs)
+    explicit = submit(jobs, config={"accelerator": "ethos-u55-128"})
+    assert (explicit.cached, explicit.warnings) == (True, [])
+    assert "No accelerator" in defaulted.warnings[0]
+
+
+def test_a_result_is_filed_under_the_code_that_made_it(jobs):
+    newer = Jobs(jobs.redis, jobs.store)
+    newer.runs.code_digest = "newer"
+    submit(jobs)
+    succeed(newer, start_next(newer))
+    assert (submit(jobs).status, submit(newer).status) == ("queued", "succeeded")
+
+
+def test_the_codes_digest_covers_sources_and_templates_and_no_build_products(tmp_path):
+    def digest_after(name):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(random.randbytes(8))
+        return source_digest(tmp_path)
+
+    assert len({digest_after(name) for name in ("a.py", "a.py", "page/style.css", "schema.json")}) == 4
+    assert {source_digest(tmp_path)} == {digest_after(name) for name in ("a.so", "a.c", "__pycache__/a.pyc")}
+
+
+def test_a_failure_reaches_all_followers_and_is_not_cached(jobs):
+    followers = [submit(jobs), submit(jobs)]
+    jobs.runs.finish(start_next(jobs), Outcome(problem(500, "fault", "A fault.")), {})
+    assert [current(jobs, job).error["code"] for job in followers] == ["fault", "fault"]
+    assert submit(jobs).status == "queued"
+
+
+def test_a_result_whose_files_are_gone_leaves_the_cache(jobs):
+    job = compiled(jobs)
+    jobs.store.delete(job.artifacts["model.tflite"].key)
+    with pytest.raises(DataMissingError, match="submit the job again"):
+        jobs.artifact(job, "model.tflite")
+    assert submit(jobs).status == "queued"
+
+
+def test_equal_jobs_sent_at_once_run_once(jobs):
+    submitted = at_once(12, lambda _: submit(jobs))
+    assert (jobs.queue_depth(), sum(not job.cached for job in submitted)) == (1, 1)
+    assert files_after_sweep(jobs) == [b"model"]
+    succeed(jobs, start_next(jobs))
+    assert {current(jobs, job).status for job in submitted} == {"succeeded"}
+
+
+@pytest.mark.parametrize("leave", ["cancel", "delete"])
+def test_a_run_goes_on_until_its_last_job_leaves(jobs, leave):
+    first, second, third = (submit(jobs) for _ in range(3))
+    run = start_next(jobs)
+    for job in (first, third):
+        getattr(jobs, leave)(LOCAL, job.id)
+        assert (jobs.runs.holds(run), current(jobs, second).status) == (True, "running")
+    assert files_after_sweep(jobs) == [b"model"]
+    getattr(jobs, leave)(LOCAL, second.id)
+    assert not jobs.runs.holds(run)
+    succeed(jobs, run)
+    assert files_after_sweep(jobs) == []
+    assert submit(jobs).cached is False
+
+
+def test_a_cancelled_job_stays_cancelled_when_its_run_succeeds_for_another(jobs):
+    cancelled, kept = submit(jobs), submit(jobs)
+    jobs.cancel(LOCAL, cancelled.id)
+    succeed(jobs, start_next(jobs))
+    assert (current(jobs, cancelled).status, current(jobs, cancelled).artifacts) == ("cancelled", {})
+    assert jobs.cancel(LOCAL, kept.id).status == "succeeded"
+
+
+def test_files_go_with_the_last_job_that_shares_them(jobs):
+    first, hit, afresh = compiled(jobs), submit(jobs), compiled(jobs, use_cache=False)
+    for job in (first, afresh):
+        jobs.delete(LOCAL, job.id)
+    assert files_after_sweep(jobs) == CONTENTS
+    assert jobs.artifact(current(jobs, hit), "model.tflite") == b"compiled"
+    jobs.delete(LOCAL, hit.id)
+    assert_nothing_is_left(jobs)
+
+
+def test_a_deleted_model_lasts_until_its_jobs_have_run(jobs):
+    model = jobs.models.add(LOCAL, b"model", "name")
+    job = submit(jobs, model)
+    jobs.models.delete(LOCAL, model.id)
+    assert files_after_sweep(jobs) == [b"model"]
+    with pytest.raises(RefusalError, match="no model"):
+        submit(jobs, model, use_cache=False)
+    succeed(jobs, start_next(jobs))
+    assert files_after_sweep(jobs) == CONTENTS
+    assert submit(jobs, b"model").artifacts == current(jobs, job).artifacts
+
+
+def test_another_owner_finds_nothing(jobs):
+    job, model = submit(jobs, labels={"a": "b"}), jobs.models.add(LOCAL, b"model", None)
+    for action in (jobs.find, jobs.cancel, jobs.delete):
+        with pytest.raises(RefusalError, match="no job"):
+            action("other", job.id)
+    for action in (jobs.models.find, jobs.models.delete):
+        with pytest.raises(RefusalError, match="no model"):
+            action("other", model.id)
+    assert jobs.page("other", JobFilter(labels={"a": "b"}), 5, None).records == []
+    assert jobs.models.page("other", 5, None).records == []
+    assert current(jobs, job).status == "queued"
+
+
+def test_one_idempotency_key_makes_one_job_for_each_owner_until_it_is_deleted(jobs):
+    (job_id,) = {job.id for job in at_once(8, lambda _: submit(jobs, idempotency_key="k", use_cache=False))}
+    assert files_after_sweep(jobs) == [b"model"]
+    assert submit(jobs, owner="other", idempotency_key="k").id != job_id
+    for difference in ({"model": b"other"}, {"config": {"verify": False}}, {"samples": b""}, {"labels": {"a": ""}}):
+        with pytest.raises(RefusalError, match=job_id):
+            submit(jobs, idempotency_key="k", use_cache=False, **difference)
+    jobs.delete(LOCAL, job_id)
+    assert submit(jobs, b"other", idempotency_key="k").status == "queued"
+
+
+def test_a_submission_whose_answer_redis_lost_is_made_once(jobs, monkeypatch):
+    execute, losses = Pipeline._execute_transaction, [ConnectionError("cut off")]
+
+    def lose_the_answer(self, connection, commands, raise_on_error):
+        answer = execute(self, connection, commands, raise_on_error)
+        if commands and losses:
+            self.watching = True  # as it is until the answer has been read
+            raise losses.pop()
+        return answer
+
+    monkeypatch.setattr(Pipeline, "_execute_transaction", lose_the_answer)
+    job = submit(jobs, use_cache=False)
+    assert (losses, jobs.queue_depth(), job.cached, files_after_sweep(jobs)) == ([], 1, False, [b"model"])
+
+
+def test_the_queue_takes_exactly_its_depth_and_a_full_one_still_shares(jobs):
+    compiled(jobs)
+    answers = at_once(12, lambda number: submit(jobs, bytes([number]), queue_depth=5))
+    accepted = [number for number, answer in enumerate(answers) if answer != "queue_full"]
+    assert (len(accepted), jobs.queue_depth(), len(files_after_sweep(jobs))) == (5, 5, 5 + len(FILES))
+    assert submit(jobs, queue_depth=5).cached
+    assert submit(jobs, bytes([accepted[0]]), queue_depth=5).cached
+    jobs.cancel(LOCAL, answers[accepted[1]].id)
+    assert submit(jobs, b"new", queue_depth=5).status == "queued"
+
+
+def test_artifacts_that_cannot_all_be_stored_leave_nothing(jobs, monkeypatch):
+    put = jobs.store.put
+
+    def put_unless_commands(key, data):
+        if data == b"commands":
+            raise OSError(28, "No space left on device")
+        put(key, data)
+
+    monkeypatch.setattr(jobs.store, "put", put_unless_commands)
+    with pytest.raises(OSError, match="No space"):
+        jobs.blobs.put_artifacts(FILES)
+    assert files_after_sweep(jobs) == []
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_whatever_happens_at_once_kept_jobs_keep_their_files_and_the_rest_goes(jobs, seed):
+    made = []
+
+    def act(number):
+        rng = random.Random(seed * 100 + number)
+        for _ in range(25):
+            with suppress(RefusalError):
+                match rng.choice(["submit", "submit", "work", "cancel", "delete", "sweep"]):
+                    case "submit":
+                        made.append(submit(jobs, bytes([rng.randrange(3)]), use_cache=rng.random() < 0.8))
+                    case "work":
+                        if run := start_next(jobs):
+                            succeed(jobs, run)
+                    case "sweep":
+                        jobs.blobs.delete_released()
+                    case leave if made:
+                        getattr(jobs, leave)(LOCAL, rng.choice(made[-3:]).id)
+
+    at_once(4, act)
+    files_after_sweep(jobs)
+    while jobs.queue_depth():
+        run = start_next(jobs)
+        assert len(jobs.blobs.read(run.model_key, "model")) == 1
+        succeed(jobs, run)
+    kept = jobs.page(LOCAL, JobFilter(), 500, None).records
+    assert {job.status for job in kept} - {"cancelled"} == {"succeeded"}
+    for job in kept:
+        assert job.status == "cancelled" or {name: jobs.artifact(job, name) for name in job.artifacts} == FILES
+        jobs.delete(LOCAL, job.id)
+    assert_nothing_is_left(jobs)

@@ -1,87 +1,230 @@
+"""Real workers, whose compiler misbehaves on cue."""
+
 import os
-import shutil
+import pickle
 import signal
+import subprocess
+import sys
+import zlib
+from pathlib import Path
 
 import pytest
+from rq.job import Job
 
-from compiler.target.settings import read_config
+from tests.worker import by_hand
+from tests.worker.by_hand import current
 from tests.worker.rigged_worker import Cue
-from tests.worker.services import alive, children_of, eventually, rigged_worker, small_model
+from tests.worker.services import (
+    ROOT,
+    alive,
+    children_of,
+    eventually,
+    full_disk,
+    require_redis,
+    revive,
+    rigged_worker,
+    small_model,
+)
+from worker import database
+from worker.jobs import open_jobs
+from worker.keys import LOCAL
+from worker.private_redis import private_redis
+
+
+class Rig:
+    """A Redis and a worker."""
+
+    def __init__(self, folder, redis, worker):
+        self.folder, self.redis, self.worker = folder, redis, worker
+        self.jobs = open_jobs(redis.url, folder)
+
+    def submit(self, cue=None):
+        return by_hand.submit(self.jobs, small_model(), config={"sram_limit": cue and cue.value}, use_cache=False)
+
+    def outcome(self, job):
+        eventually(lambda: current(self.jobs, job).is_finished)
+        return current(self.jobs, job)
+
+    def hold(self):
+        """A job that is in the middle of its compilation, and its horse."""
+        (self.folder / "release").unlink(missing_ok=True)
+        job = self.submit(Cue.HOLD)
+        eventually(lambda: current(self.jobs, job).stage == "rigged")
+        (horse,) = children_of(self.worker.pid)
+        return job, horse
+
+    def release(self):
+        (self.folder / "release").touch()
+
+
+def rig_up(folder, **variables):
+    require_redis()
+    with private_redis(folder) as redis, rigged_worker(redis.url, folder, **variables) as worker:
+        yield Rig(folder, redis, worker)
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    """For tests that the worker survives."""
+    yield from rig_up(tmp_path_factory.mktemp("rig"))
 
 
 @pytest.fixture
-def worker(redis_url, tmp_path):
-    with rigged_worker(redis_url, tmp_path) as process:
-        yield process
+def own_rig(tmp_path, request):
+    yield from rig_up(tmp_path, **getattr(request, "param", {}))
 
 
-def submit(jobs, cue=None):
-    return jobs.submit("local", small_model(), read_config(None, {"sram_limit": cue and cue.value})).id
+def with_settings(**variables):
+    return pytest.mark.parametrize("own_rig", [variables], indirect=True, ids=[""])
 
 
-def outcome(jobs, job_id):
-    eventually(lambda: jobs.get("local", job_id).is_finished)
-    return jobs.get("local", job_id)
-
-
-def held_job(jobs, worker):
-    job_id = submit(jobs, Cue.HOLD)
-    eventually(lambda: jobs.get("local", job_id).stage == "rigged")
-    (horse,) = children_of(worker.pid)
-    return job_id, horse
-
-
-def test_failed_jobs_say_why_and_the_worker_lives_on(jobs, worker):
-    for cue, code, crashes in [
-        (Cue.CRASH, "job_crashed", 1),
-        (Cue.EAT_MEMORY, "memory_limit_exceeded", 0),
-        (Cue.RAISE, "internal_error", 0),
+def test_failed_jobs_say_why_and_the_worker_lives_on(rig):
+    for cue, code, cause, crashes in [
+        (
+            Cue.CRASH,
+            "job_crashed",
+            "try 2 of 2 (MICROKILN_JOB_TRIES), in stage rigged: its process died of signal 9",
+            1,
+        ),
+        (Cue.EAT_MEMORY, "memory_limit_exceeded", "MICROKILN_JOB_MEMORY", 0),
+        (Cue.RAISE, "internal_error", "KeyError", 0),
     ]:
-        job = outcome(jobs, submit(jobs, cue))
+        job = rig.outcome(rig.submit(cue))
         assert (job.status, job.error["code"], job.crashes) == ("failed", code, crashes)
         assert (job.stage, job.artifacts) == ("rigged", {})
-    assert outcome(jobs, submit(jobs)).status == "succeeded"
+        assert cause in job.error["detail"]
+    assert rig.outcome(rig.submit()).status == "succeeded"
+    assert rig.jobs.live_workers() == 1
 
 
-def test_the_time_limit_reaches_into_native_code(jobs, redis_url, tmp_path):
-    with rigged_worker(redis_url, tmp_path, MICROKILN_JOB_SECONDS="1") as worker:
-        job = outcome(jobs, submit(jobs, Cue.STICK_IN_NATIVE_CODE))
-        assert (job.error["code"], job.crashes) == ("time_limit_exceeded", 0)
-        assert worker.poll() is None
-
-
-def test_a_killed_horse_is_retried(jobs, worker, tmp_path):
-    job_id, horse = held_job(jobs, worker)
+def test_a_killed_horse_is_retried(rig):
+    job, horse = rig.hold()
     os.kill(horse, signal.SIGKILL)
-    (tmp_path / "release").touch()
-    job = outcome(jobs, job_id)
+    rig.release()
+    job = rig.outcome(job)
     assert (job.status, job.crashes) == ("succeeded", 1)
 
 
-def test_a_stopped_worker_hands_its_job_back(jobs, worker):
-    job_id, horse = held_job(jobs, worker)
-    worker.terminate()
-    assert worker.wait() == 0
+@pytest.mark.parametrize("leave", ["cancel", "delete"])
+def test_a_job_that_nobody_wants_really_stops(rig, leave):
+    job, horse = rig.hold()
+    getattr(rig.jobs, leave)(LOCAL, job.id)
+    eventually(lambda: not alive([horse]))
+    assert rig.outcome(rig.submit()).status == "succeeded"
+
+
+def test_a_job_outlasts_redis_in_the_same_try(rig):
+    job, _ = rig.hold()
+    rig.redis.child.process.kill()
+    rig.redis.child.process.wait()
+    rig.release()
+    eventually(lambda: not children_of(rig.worker.pid))  # its result now waits in the worker
+    revive(rig.redis)
+    job = rig.outcome(job)
+    assert (job.status, job.crashes, job.steps.count(("running", None))) == ("succeeded", 0, 1)
+
+
+def test_a_job_waits_for_room_on_the_disk(rig):
+    job, _ = rig.hold()
+    rig.jobs.blobs.delete_released()
+    with full_disk(rig.worker.pid):
+        rig.release()
+        eventually(lambda: rig.jobs.redis.exists(database.RELEASED))  # a try to store the artifacts has failed
+        waiting = current(rig.jobs, job)
+    assert (waiting.status, waiting.artifacts) == ("running", {})
+    job = rig.outcome(job)
+    assert (job.status, job.crashes) == ("succeeded", 0)
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_nothing_in_redis_is_unpickled_or_chooses_what_runs(rig, tmp_path):
+    sprung = tmp_path / "sprung"
+    trap = pickle.dumps(Trap(sprung))
+    held, _ = rig.hold()
+    job = rig.submit()
+    (ticket,) = rig.jobs.runs.queue.job_ids
+    rig.jobs.redis.hset(Job.key_for(ticket), mapping={"data": zlib.compress(trap), "meta": trap, "result": trap})
+    rig.jobs.runs.queue.enqueue_call("os.mkdir", (str(sprung),))
+    last = rig.submit()
+    rig.release()
+    assert [rig.outcome(job).status for job in (held, job, last)] == ["succeeded"] * 3
+    assert not sprung.exists()
+    pickle.loads(trap)
+    assert sprung.exists()
+
+
+def test_a_worker_without_the_servers_data_says_so(rig):
+    rig.hold()
+    job = rig.submit()
+    rig.jobs.store.delete(rig.jobs.runs.get(job.run).model_key)
+    rig.release()
+    assert "same --data-dir or MICROKILN_STORE" in rig.outcome(job).error["detail"]
+
+
+@with_settings(MICROKILN_JOB_SECONDS="1")
+def test_the_time_limit_reaches_into_native_code_and_bounds_the_wait_for_the_store(own_rig):
+    job = own_rig.outcome(own_rig.submit(Cue.STICK_IN_NATIVE_CODE))
+    assert (job.error["code"], job.crashes) == ("time_limit_exceeded", 0)
+    own_rig.worker.send_signal(signal.SIGSTOP)
+    job = own_rig.submit()
+    upload = own_rig.folder / "store" / own_rig.jobs.runs.get(job.run).model_key
+    upload.unlink()
+    upload.mkdir()  # which cannot be read
+    own_rig.worker.send_signal(signal.SIGCONT)
+    assert own_rig.outcome(job).error["code"] == "storage_unavailable"
+
+
+@with_settings(MICROKILN_DRAIN="1h")
+def test_a_stopping_worker_finishes_its_job_and_takes_no_other(own_rig):
+    job, horse = own_rig.hold()
+    following = own_rig.submit()
+    for pid in (own_rig.worker.pid, horse):  # as a service manager does
+        os.kill(pid, signal.SIGTERM)
+    own_rig.release()
+    assert own_rig.worker.wait() == 0
+    assert [current(own_rig.jobs, job).status for job in (job, following)] == ["succeeded", "queued"]
+    assert own_rig.jobs.live_workers() == 0
+
+
+@with_settings(MICROKILN_DRAIN="0")
+def test_a_job_that_outlasts_the_drain_is_handed_back_first_in_line(own_rig):
+    job, horse = own_rig.hold()
+    own_rig.submit()
+    own_rig.worker.terminate()
+    assert own_rig.worker.wait() == 0
     assert not alive([horse])
-    job = jobs.get("local", job_id)
-    assert (job.status, job.crashes, jobs.queue.job_ids) == ("queued", 0, [job.ticket])
+    assert (current(own_rig.jobs, job).status, current(own_rig.jobs, job).crashes) == ("queued", 0)
+    assert by_hand.start_next(own_rig.jobs).id == job.run
 
 
-def test_a_peer_takes_over_from_a_killed_worker(jobs, worker, redis_url, tmp_path):
-    job_id, horse = held_job(jobs, worker)
-    worker.kill()
-    if os.uname().sysname == "Linux":
+def test_a_peer_takes_over_from_a_killed_worker(own_rig):
+    job, horse = own_rig.hold()
+    own_rig.worker.kill()
+    if sys.platform == "linux":
         eventually(lambda: not alive([horse]))
     else:
         os.kill(horse, signal.SIGKILL)
-    (tmp_path / "release").touch()
-    with rigged_worker(redis_url, tmp_path):
-        job = outcome(jobs, job_id)
+    own_rig.release()
+    with rigged_worker(own_rig.redis.url, own_rig.folder):
+        job = own_rig.outcome(job)
     assert (job.status, job.crashes) == ("succeeded", 1)
 
 
-def test_a_worker_without_the_servers_data_says_so(jobs, redis_url, tmp_path):
-    job_id = submit(jobs)
-    shutil.rmtree(tmp_path / "store")
-    with rigged_worker(redis_url, tmp_path):
-        assert "same --data-dir" in outcome(jobs, job_id).error["detail"]
+def test_a_job_imports_nothing_after_its_fork():
+    code = """
+import sys
+from worker import horse, rq_worker, settings
+rq_worker.preload()
+loaded = set(sys.modules)
+task = horse.Task(sys.stdin.buffer.read(), {}, None, settings.Limits())
+outcome, _ = horse._compile_within_limits(task, lambda stage: None)
+print(outcome.summary["verification"], *sys.modules.keys() - loaded)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], input=small_model(), cwd=ROOT).split() == [b"exact"]
