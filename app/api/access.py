@@ -51,8 +51,8 @@ class Access:
     def admit(self, request: Request) -> Caller:
         """Raises the refusal. It reads the request's head alone."""
         headers = request.headers
-        if request.method in ("GET", "HEAD") and (signature := request.query_params.get(signing.PARAMETER)):
-            caller = self._by_link(request.scope["path"], signature)
+        if request.method in ("GET", "HEAD") and signing.PARAMETER in request.query_params:
+            caller = self._by_link(request.scope["path"], request.query_params[signing.PARAMETER])
         elif self.keys_required():
             caller = self._by_key(_bearer(request), "metrics" if request.scope["path"] == METRICS_PATH else "jobs")
         else:

@@ -7,7 +7,9 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from redis import RedisError
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import ALL_METHODS
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match, Mount
 
 from compiler.errors import MicrokilnError
 from worker.logs import log
@@ -48,7 +50,17 @@ def handle_errors(api: FastAPI, upload_bytes: int) -> None:
 
 def error_response(error: Exception, request: Request, upload_bytes: int) -> Response:
     headers = error.headers if isinstance(error, ApiError | HTTPException) else None
+    if isinstance(error, HTTPException) and error.status_code == 405:
+        headers = {"Allow": ", ".join(_methods_at(request))}
     return problem_response(_describe(error, request, upload_bytes), headers)
+
+
+def _methods_at(request: Request) -> list[str]:
+    """Starlette names only those of the first route with the path."""
+    routes = [route for route in request.app.routes if not isinstance(route, Mount)]
+    scopes = ({**request.scope, "method": method} for method in ALL_METHODS)
+    methods = [scope["method"] for scope in scopes if any(route.matches(scope)[0] is Match.FULL for route in routes)]
+    return methods or ["GET", "HEAD"]  # a mounted folder of files
 
 
 def _describe(error: Exception, request: Request, upload_bytes: int) -> Problem:

@@ -24,17 +24,16 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
+        answer = send
         try:
             if not is_public(scope["path"]):
                 caller = await run_in_threadpool(self._access.admit, request)
                 answer = _PrivateAnswer(request, send, self._access, caller)
-            else:
-                answer = None
             check_declared_length(request, self._upload_bytes)
         except (ApiError, MicrokilnError, RedisError) as error:
             await error_response(error, request, self._upload_bytes)(scope, receive, send)
         else:
-            await self._app(scope, receive, answer or send)
+            await self._app(scope, receive, answer)
 
 
 class _PrivateAnswer:

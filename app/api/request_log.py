@@ -62,7 +62,8 @@ class RequestLog:
         self._seconds.labels(method, route).observe(seconds)
         if scope["path"] in _PROBES and status == 200:
             return
-        path, caller, client = scope["path"][:_MAX_PATH_CHARS], scope["state"].get("caller"), scope.get("client")
+        path = scope["path"][:_MAX_PATH_CHARS].partition("?")[0]  # a link that was escaped whole has its query here
+        caller, client = scope["state"].get("caller"), scope.get("client")
         with log_context(
             job_id=job_id,
             key_id=caller and caller.key_id,

@@ -54,7 +54,7 @@ def _create(keys: Keys, options: Namespace, place: str) -> None:
     say(token)
     _tell(f"Made key {key.id} in {place}. Keep it now: only its hash is stored.")
     if is_first:
-        _tell("The server now needs a key for every job.")
+        _tell("A server that keeps its jobs there now needs a key for every one.")
         if key.owner != LOCAL:
             _tell(f"Any earlier jobs are kept, and open only to a key made with `--jobs-of {LOCAL}`.")
 

@@ -46,17 +46,13 @@ def must_require_keys(options: Namespace, address: Address, *, has_keys: bool) -
 
 
 def listen(address: Address, port: int) -> socket.socket:
+    family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
     try:
-        return socket.create_server(
-            (str(address), port), family=socket.AF_INET6 if address.version == 6 else socket.AF_INET
-        )
+        return socket.create_server((str(address), port), family=family)
     except OSError as error:
-        is_foreign = error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
-        cure = (
-            "Give --host an address of this machine"
-            if is_foreign
-            else "Choose another with --port, or with PORT= for make"
-        )
+        cure = "Choose another with --port, or with PORT= for make"
+        if error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+            cure = "Give --host an address of this machine"
         raise InputError(f"Cannot listen on {address} port {port}: {os.strerror(error.errno or 0)}. {cure}.") from error
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from tests.access.service import DOCUMENT, MODEL, OPERATIONS
+from tests.access.service import DOCUMENT, MODEL, OPERATIONS, refusal
 from tests.worker.services import PATIENCE, ROOT
 
 SCHEMA = schemathesis.openapi.from_dict(DOCUMENT)
@@ -105,6 +105,15 @@ def test_no_fault_and_no_departure_from_the_schema(keyed, caller, job_ids, metho
     send_generated(schemathesis.GenerationMode.POSITIVE)
     if has_body or any(one["in"] != "path" for one in operation.definition.raw.get("parameters", ())):
         send_generated(schemathesis.GenerationMode.NEGATIVE)
+
+
+def test_a_wrong_method_is_told_the_right_ones(keyed, caller):
+    for path, item in DOCUMENT["paths"].items():
+        headers = keyed.new_key(role="metrics")[1] if path == "/metrics" else caller
+        response = keyed.http.put(path.format(id="1", name="2"), headers=headers)
+        assert refusal(response) == (405, "method_not_allowed")
+        assert set(response.headers["allow"].lower().split(", ")) == item.keys()
+    assert keyed.http.put("/static-offline-docs/favicon.png").headers["allow"] == "GET, HEAD"
 
 
 def test_every_error_code_in_the_source_is_in_the_schema():

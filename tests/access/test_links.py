@@ -61,6 +61,7 @@ def test_no_part_of_a_signature_can_be_changed(keyed, linked):
         f"{key_id}.{expiry}.{mac[::-1]}",
         f"{key_id}.{expiry}.",
         "é",
+        "",
     ):
         assert refusal(keyed.http.get(path, params={"signature": changed})) == (403, "invalid_link")
 
@@ -78,6 +79,7 @@ def test_a_link_ends_with_its_time_or_its_key(keyed, linked):
 def test_a_signature_is_never_logged(keyed, linked):
     key, _, links = linked
     url = links["artifacts"]["model.tflite"]
+    keyed.http.get(url.replace("?", "%3F"))
     request_id = keyed.http.get(url).headers["x-request-id"]
     [entry] = eventually(lambda: [entry for entry in keyed.log() if entry.get("request_id") == request_id])
     assert (entry["path"], entry["key_id"]) == (url.partition("?")[0], key.id)

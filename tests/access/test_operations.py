@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import signal
+import socket
 
 import httpx2
 import pytest
@@ -11,8 +12,8 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
 from app.api.request_log import RequestLog
-from tests.access.service import refusal, serving
-from tests.worker.services import eventually
+from tests.access.service import MODEL, refusal, serving
+from tests.worker.services import PATIENCE, eventually, require_redis
 from worker.logs import configure_logging, log, log_context
 from worker.metrics import record_stages
 from worker.private_redis import private_redis
@@ -32,6 +33,8 @@ def test_readiness_counts_workers_and_needs_no_key(keyed, keyless):
 
 
 def test_readiness_follows_the_store_and_redis_and_needs_no_restart(tmp_path):
+    require_redis()
+
     def readiness():
         return service.http.get("/readyz?workers=false").text
 
@@ -50,6 +53,30 @@ def test_readiness_follows_the_store_and_redis_and_needs_no_restart(tmp_path):
         store.unlink()
         eventually(lambda: redis.child.revive() or '"ready"' in readiness())
         assert service.submit().status_code == 202
+
+
+def test_sigterm_lets_an_upload_finish_and_keeps_its_job(keyed):
+    def refuses_connections():
+        try:
+            socket.create_connection(address).close()
+        except ConnectionError:
+            return True
+        return False
+
+    _, headers = keyed.new_key()
+    with serving(keyed.data_dir, REDIS_URL=keyed.redis_url, MICROKILN_DRAIN="2m") as leaving:
+        address = ("127.0.0.1", leaving.http.base_url.port)
+        request = leaving.http.build_request("POST", "/v1/jobs", files={"model": MODEL}, headers=headers)
+        head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
+        with socket.create_connection(address, PATIENCE) as connection, connection.makefile("rb") as answer:
+            connection.sendall(f"POST /v1/jobs HTTP/1.1\r\n{head}Expect: 100-continue\r\n\r\n".encode())
+            assert answer.readline().startswith(b"HTTP/1.1 100")
+            leaving.process.terminate()
+            eventually(refuses_connections)
+            connection.sendall(request.read())
+            job = json.loads(answer.read().rpartition(b"\r\n\r\n")[2])
+        assert leaving.process.wait(PATIENCE) == 0
+    assert keyed.http.get(f"/v1/jobs/{job['id']}?wait={PATIENCE}", headers=headers).json()["status"] == "succeeded"
 
 
 def test_metrics_take_a_key_that_opens_nothing_else(keyed, alice):
