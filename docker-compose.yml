@@ -26,6 +26,7 @@ x-microkiln: &microkiln
   env_file: [{path: .env, required: false}]
   environment:
     REDIS_URL: redis://:${REDIS_PASSWORD:-}@redis:6379
+    MICROKILN_DRAIN: ${MICROKILN_DRAIN:-30s}
   volumes: ["store:/data"]
   # Longer than the drain, so that running jobs finish or go back to the queue before the kill.
   stop_grace_period: ${STOP_GRACE_PERIOD:-45s}

@@ -1,4 +1,4 @@
-"""A job on a server, from upload to download. Nothing that the server says is taken on trust."""
+"""A job on a server, from upload to download. Each answer is checked before it is used."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -82,9 +82,15 @@ def download(server: Connection, job: Job, name: str) -> bytes:
     raise MicrokilnError(message, code="damaged_artifact")
 
 
-def cancel(server: Connection, job: Job) -> Job:
-    """Tries once and briefly: someone is waiting to leave."""
-    return _read_job(server, server.request_once("POST", f"{job.path}/cancel", timeout=_CANCEL_SECONDS))
+def cancel(server: Connection, job: Job) -> bool:
+    """False if it is too late. Tries once and briefly: someone is waiting to leave."""
+    try:
+        server.request_once("POST", f"{job.path}/cancel", timeout=_CANCEL_SECONDS)
+    except MicrokilnError as error:
+        if error.code != "job_finished":
+            raise
+        return False
+    return True
 
 
 def _follow_events(server: Connection, job: Job, on_stage: Callable[[str], None]) -> Job | None:

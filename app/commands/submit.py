@@ -113,7 +113,7 @@ def _collect(server: Connection, job: jobs.Job) -> Outcome:
         if name not in MEDIA_TYPES
     ]
     artifacts = {name: jobs.download(server, job, name) for name in names}
-    return Outcome(artifacts, job.summary, (*job.warnings, *left_out), failure)
+    return Outcome(artifacts, job.summary, (*job.warnings, *left_out) if job.summary else (), failure)
 
 
 def _abandon(server: Connection, job: jobs.Job | None) -> str:
@@ -122,10 +122,11 @@ def _abandon(server: Connection, job: jobs.Job | None) -> str:
         return f"The upload was not confirmed. If the server did take it, the job is listed at {server.url}/"
     url = server.url + job.path
     try:
-        status = job.status if job.is_finished else jobs.cancel(server, job).status
+        if not job.is_finished and jobs.cancel(server, job):
+            return "The job is cancelled."
     except (MicrokilnError, KeyboardInterrupt):
         return f"The job could not be cancelled, and may still run. To cancel it, send POST {url}/cancel"
-    return "The job is cancelled." if status == "cancelled" else f"The job had already {status}: it is at {url}"
+    return f"The job had already finished: it is at {url}"
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The web page in a real browser, against a real server. Every test also fails on a console error or outside request."""
+"""The web page in a real browser, against a real server. A console error or an outside request fails any test."""
 
 import hashlib
 import json
@@ -89,6 +89,7 @@ def test_upload_progress_report_download_reload_and_delete(browser, service, key
         expect_report(page)
         news = page.evaluate("news")
         assert (news[0], news[-1]) == ("Waiting for a worker…", "Succeeded")
+        assert news.index("Planning time and memory…") < news.index("Verifying in the simulator…")
         assert page.locator("iframe").get_attribute("sandbox") == ""
 
         [job] = service.jobs(key)

@@ -10,6 +10,7 @@ from app.cli import main
 from tests.deploy.compose import DOCKERFILE, command_of, resolved_services, stack_in
 from tests.worker.services import PATIENCE, ROOT, eventually, small_model
 from worker.s3_store import S3Store
+from worker.settings import read_duration
 
 
 @contextmanager
@@ -42,6 +43,13 @@ def test_nothing_runs_as_root_and_only_the_api_is_published_on_loopback_with_key
         user = service.get("user") or ("build" in service and re.findall(r"^USER (\w+)", DOCKERFILE, re.M)[-1])
         assert user not in (False, "root", "0")
         assert (service["read_only"], service["cap_drop"]) == (True, ["ALL"])
+
+
+def test_a_container_is_killed_only_after_its_drain(s3_stack):
+    for service in (s3_stack.services["api"], s3_stack.services["worker"]):
+        times = service["environment"]["MICROKILN_DRAIN"], service["stop_grace_period"]
+        drain, grace = (read_duration("", text) for text in times)
+        assert drain + 10 < grace
 
 
 def test_the_s3_server_does_not_start_without_a_secret(tmp_path):
@@ -100,6 +108,6 @@ def test_two_workers_that_share_no_folder_both_run_jobs(s3_stack, tmp_path):
     assert main(["compile", str(tmp_path / "source.tflite"), "-o", str(tmp_path)]) == 0
     assert models == {(tmp_path / "model.tflite").read_bytes()}
     store = S3Store("s3://microkiln")
-    assert models <= {store.get(key) for key, _ in store.list("jobs/")}
+    assert models <= {store.get(key) for key, _ in store.list("")}
     folders = {container.data for container in (*workers, *s3_stack.containers["api"])}
     assert [list(folder.iterdir()) for folder in folders] == [[], [], []]

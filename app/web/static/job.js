@@ -23,7 +23,13 @@ let watching = new AbortController();
 let shown = null;
 
 export function startJobView(onDeleted) {
-  onPress(byId("cancel"), (job) => cancelJob(job.id));
+  onPress(byId("cancel"), async (job) => {
+    try {
+      await cancelJob(job.id);
+    } catch (error) {
+      if (error.problem?.code !== "job_finished") throw error; // too late, as its events are about to show
+    }
+  });
   onPress(byId("delete"), async (job) => {
     if (!confirm(`Delete the job for ${nameOf(job)}, and its files?`)) return;
     await deleteJob(job.id);
@@ -40,7 +46,9 @@ export async function showJob(id, onJob) {
   byId("welcome").hidden = Boolean(id);
   byId("job").hidden = !id;
   if (!id) return;
-  byId("job-name").focus();
+  byId("job-name").focus({ preventScroll: true });
+  const { top } = byId("job").getBoundingClientRect();
+  if (top < 0 || top > innerHeight / 2) byId("job").scrollIntoView(); // it is below the form on a phone
   try {
     const update = (job) => {
       render(job);
