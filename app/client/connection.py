@@ -38,8 +38,12 @@ class Connection:
         self._was_reached = False
         headers = {"User-Agent": f"microkiln/{VERSION}"} | ({"Authorization": f"Bearer {key}"} if key else {})
         timeout = httpx2.Timeout(_SILENCE_SECONDS, connect=_CONNECT_SECONDS)
-        # A proxy's loopback is not ours.
-        self.http = httpx2.Client(base_url=address, headers=headers, timeout=timeout, trust_env=not is_local)
+        try:
+            # A proxy's loopback is not ours.
+            self.http = httpx2.Client(base_url=address, headers=headers, timeout=timeout, trust_env=not is_local)
+        except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
+            cure = "Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE."
+            raise InputError(f"Cannot use this machine's network settings ({type(error).__name__}). {cure}") from error
 
     def request(self, method: str, path: str, **arguments: Any) -> bytes:
         """The body of a 2xx answer. The request must be safe to repeat."""

@@ -1,5 +1,4 @@
 from dataclasses import dataclass
-from pathlib import Path
 
 import httpx2
 import pytest
@@ -14,11 +13,14 @@ from worker.private_redis import private_redis
 class Service:
     url: str
     redis_url: str
-    data_dir: Path
 
     def new_key(self):
         with Redis.from_url(self.redis_url) as redis:
             return Keys(redis).create("test", "jobs", None)[1]
+
+    def revoke(self, key):
+        with Redis.from_url(self.redis_url) as redis:
+            Keys(redis).revoke(key)
 
     def call(self, method, path, key=None, **arguments):
         headers = {"Authorization": f"Bearer {key}"} if key else {}
@@ -31,7 +33,7 @@ class Service:
 def _service(folder, workers):
     require_redis()
     with private_redis(folder) as redis, server(folder, workers, REDIS_URL=redis.url) as (_, url):
-        yield Service(url, redis.url, folder)
+        yield Service(url, redis.url)
 
 
 @pytest.fixture(scope="package")

@@ -13,6 +13,7 @@ import pytest
 
 from app.cli import main
 from app.client import connection
+from compiler.errors import InputError
 from tests.clients.proxy import Answer, proxy
 from tests.worker.services import PATIENCE, ROOT, eventually, small_model
 from worker.artifacts import MEDIA_TYPES
@@ -192,6 +193,18 @@ def test_a_wrong_url_or_key_is_named_and_not_shown(submit, monkeypatch, variable
     monkeypatch.setenv(variable, value)
     status, _, err = submit()
     assert (status, cause in err, "hunter2" in err, written()) == (2, True, False, {}), err
+
+
+def test_a_server_elsewhere_has_its_settings_checked_before_any_request(monkeypatch):
+    def prepare(url):
+        return connection.Connection(url, "key", None, print)
+
+    urls = ("http://kiln.invalid", "https://kiln.invalid", "http://localhost", "http://[::1]:8000")
+    assert [prepare(url).exposes_key for url in urls] == [True, False, False, False]
+    monkeypatch.setenv("https_proxy", "wrong://127.0.0.1")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(InputError, match="Check HTTP_PROXY, HTTPS_PROXY"):
+        prepare("https://kiln.invalid")
 
 
 def test_a_closed_port_is_given_up_on(submit, monkeypatch):

@@ -135,6 +135,12 @@ def test_each_failure_is_shown_with_its_cure_and_the_form_is_kept(browser, servi
         expect(alert).to_contain_text("Choose the file again")
 
         choose(page)
+        page.route("**/v1/jobs", lambda route: None, times=1)  # never answered
+        with page.expect_request("**/v1/jobs"):
+            button(page, "Compile").click()
+        button(page, "Stop upload").click()
+        expect(button(page, "Stop upload")).to_be_hidden()
+
         limit.fill("lots")
         button(page, "Compile").click()
         expect(alert).to_contain_text("sram_limit")
@@ -157,9 +163,9 @@ def test_each_failure_is_shown_with_its_cure_and_the_form_is_kept(browser, servi
         expect(page.get_by_role("heading", name="No such job")).to_be_visible()
 
 
-def test_a_wrong_key_is_refused_and_the_next_key_sees_nothing_of_the_last(browser, service, key):
+def test_a_wrong_or_revoked_key_is_refused_and_the_next_key_sees_nothing_of_the_last(browser, service, key):
     job = service.call("POST", "/v1/jobs", key, files={"model": ("secret.tflite", small_model())}).json()
-    with watched_page(browser, f"{service.url}/#job={job['id']}", refusals=[401]) as page:
+    with watched_page(browser, f"{service.url}/#job={job['id']}", refusals=[401, 401]) as page:
         sign_in(page, "wrong")
         expect(page.get_by_role("alert")).to_contain_text("key")
         page.get_by_label("Remember it on this device").check()
@@ -170,9 +176,17 @@ def test_a_wrong_key_is_refused_and_the_next_key_sees_nothing_of_the_last(browse
         button(page, "Forget key").click()
         assert page.evaluate("localStorage.length + sessionStorage.length") == 0
         page.get_by_role("link", name="microkiln").click()
-        sign_in(page, service.new_key())
+        sign_in(page, other_key := service.new_key())
         expect(page.get_by_text("None yet.")).to_be_visible()
         assert not re.search(f"secret|{job['id']}", page.content())
+
+        choose(page)
+        service.revoke(other_key)
+        button(page, "Compile").click()
+        sign_in(page, key)
+        expect(page.locator("#model-name")).to_be_visible()
+        expect(page.locator("#model-name")).to_have_text("small.tflite")
+        expect(page.get_by_role("alert")).to_have_count(0)
 
 
 def test_the_keyboard_alone_submits_and_cancels_on_a_server_with_no_keys(browser, idle_service):
@@ -209,7 +223,7 @@ def test_a_hostile_name_stays_text_on_a_phone_and_the_curl_line_makes_the_same_j
         unavailable("curl or bash is not installed")
     np.savez(tmp_path / "my inputs.npz", np.ones((1, 6, 6, 4), np.int8))
     (tmp_path / HOSTILE).write_bytes(small_model())
-    (tmp_path / "vela.ini").write_text(INI)
+    (tmp_path / "vela.ini").write_text(INI, encoding="utf-16")
     phone = {"viewport": {"width": 360, "height": 700}, "permissions": ["clipboard-read", "clipboard-write"]}
     with watched_page(browser, service.url, **phone) as page:
         sign_in(page, key)

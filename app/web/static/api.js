@@ -37,7 +37,8 @@ function request(method, path, { body, responseType = "json", signal, onProgress
     const xhr = Object.assign(new XMLHttpRequest(), { responseType });
     const abort = () => xhr.abort();
     xhr.open(method, absolute(path));
-    if (key) xhr.setRequestHeader("Authorization", `Bearer ${key}`);
+    const sentKey = key;
+    if (sentKey) xhr.setRequestHeader("Authorization", `Bearer ${sentKey}`);
     if (onProgress) xhr.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     signal?.addEventListener("abort", abort);
     xhr.onloadend = async () => {
@@ -46,7 +47,7 @@ function request(method, path, { body, responseType = "json", signal, onProgress
       if (xhr.status >= 200 && xhr.status < 300 && (xhr.response || xhr.status === 204)) return resolve(xhr.response);
       const problem = xhr.response instanceof Blob ? await new Response(xhr.response).json().catch(() => null) : xhr.response;
       const error = new ApiError(xhr.status, problem);
-      if (error.status === 401) access.dispatchEvent(new CustomEvent("refused", { detail: error }));
+      if (error.status === 401 && sentKey === key) access.dispatchEvent(new CustomEvent("refused", { detail: error }));
       reject(error);
     };
     xhr.send(body);

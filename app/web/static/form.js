@@ -24,8 +24,9 @@ export function startForm(onSubmitted) {
     byId(id).addEventListener("change", async ({ target: input }) => {
       const [file] = input.files;
       input.value = ""; // or choosing the same file again, once it is rebuilt, would go unnoticed
-      if (file) await take(file, role);
-      if (file && role === "samples") byId("remove-samples").focus();
+      if (!file) return;
+      await take([[role, file]]);
+      if (role === "samples") byId("remove-samples").focus();
     });
   }
   byId("remove-samples").addEventListener("click", () => {
@@ -54,11 +55,13 @@ export function refreshForm() {
   byId("copied").textContent = "";
 }
 
-async function take(file, role) {
+async function take(filesByRole) {
   try {
-    await checkReadable(file);
-    if (role === "config") await loadConfig(file);
-    else files[role] = file;
+    for (const [role, file] of filesByRole) {
+      await checkReadable(file);
+      if (role === "config") await loadConfig(file);
+      else files[role] = file;
+    }
     complain(null);
   } catch (error) {
     complain(error.message);
@@ -75,14 +78,15 @@ function acceptDrops() {
     event.preventDefault();
     document.body.classList.add("dragging");
   });
-  document.addEventListener("dragleave", () => document.body.classList.remove("dragging"));
+  document.addEventListener("dragleave", (event) => event.relatedTarget || document.body.classList.remove("dragging"));
   document.addEventListener("drop", (event) => {
     if (!hasFiles(event)) return;
     event.preventDefault();
     document.body.classList.remove("dragging");
     const dropped = [...event.dataTransfer.files];
-    if (new Set(dropped.map(roleOf)).size < dropped.length) complain("Drop one model at a time, with at most one config and one .npz file.");
-    else for (const file of dropped) take(file, roleOf(file));
+    const byRole = new Map(dropped.map((file) => [roleOf(file), file]));
+    if (byRole.size < dropped.length) complain("Drop one model at a time, with at most one config and one .npz file.");
+    else take(byRole);
   });
 }
 
@@ -96,9 +100,10 @@ async function checkReadable(file) {
 }
 
 async function submit(onSubmitted) {
-  const [control, message] = (files.model ? missingChoice() : [byId("model"), "Choose a model first: a quantised .tflite file."]) ?? [];
-  complain(message, control);
-  if (message) return;
+  if (!files.model) return complain("Choose a model first: a quantised .tflite file.", byId("model"));
+  const missing = missingChoice();
+  if (missing) return complain(missing.message, missing.control);
+  complain(null);
   const body = new FormData();
   for (const [field, value] of Object.entries({ ...files, ...targetFields() })) {
     // As a file, whatever it holds: text that looks like a path would be taken for a slip with curl.
@@ -111,8 +116,9 @@ async function submit(onSubmitted) {
     await Promise.all(Object.values(files).map(checkReadable));
     onSubmitted(await submitJob(body, upload.signal, (share) => (byId("upload-progress").value = share)));
   } catch (error) {
+    const isInConfig = error.problem?.code === "invalid_config";
     if (upload.signal.aborted) byId("compile").focus();
-    else complain(error.message, error.problem?.code === "invalid_config" ? controlFor(error.problem.key) : null);
+    else if (error.status !== 401) complain(error.message, isInConfig ? controlFor(error.problem.key) : null);
   } finally {
     byId("upload").hidden = true;
   }

@@ -38,7 +38,6 @@ function askForKey(message) {
   clearRecent();
   byId("workspace").hidden = byId("forget-key").hidden = true;
   byId("key-form").hidden = false;
-  tell("form-error", null);
   tell("key-error", message);
   byId("key").select();
 }
@@ -69,9 +68,7 @@ async function start() {
   }
 }
 
-access.addEventListener("refused", ({ detail }) => {
-  if (hasKey() || byId("key-form").hidden) askForKey(hasKey() ? detail.message : null);
-});
+access.addEventListener("refused", ({ detail }) => askForKey(hasKey() ? detail.message : null));
 byId("forget-key").addEventListener("click", () => askForKey(null));
 byId("key-form").addEventListener("submit", (event) => {
   event.preventDefault();

@@ -14,7 +14,7 @@ let suggestedText = ""; // the editor follows the board until it is edited
 let loaded = null; // the name and text of the file in the editor
 
 const isJson = () => editor.value.trimStart().startsWith("{");
-const isIni = () => !isJson() && editor.value.trim() !== "";
+const isIni = () => !isJson() && /^\s*\[(System_Config|Memory_Mode)\./m.test(editor.value);
 const withoutEmpty = (fields) => Object.fromEntries(Object.entries(fields).filter(([, value]) => value));
 
 export function showTargets(targets) {
@@ -33,7 +33,8 @@ export function showTargets(targets) {
 
 export async function loadConfig(file) {
   if (file.size > MAX_CONFIG_BYTES) throw new Error(`${file.name} is too large for a config. Check that it is the right file.`);
-  editor.value = await file.text();
+  const bytes = new Uint8Array(await file.arrayBuffer());
+  editor.value = new TextDecoder(bytes[0] === 0xff ? "utf-16le" : "utf-8").decode(bytes); // as PowerShell writes it
   loaded = { name: file.name, text: editor.value };
   mode.value = "config";
 }
@@ -62,12 +63,12 @@ export function targetFields({ byName = false } = {}) {
   return withoutEmpty({ config, ...Object.fromEntries(choices) });
 }
 
-/** What is still to be chosen, as the control and a message. A defaulted accelerator would fail only on the board. */
+/** What is still to be chosen, or null. A defaulted accelerator would fail only on the board. */
 export function missingChoice() {
-  if (mode.value === "board") return target.value ? null : [target, "Choose your board, or its accelerator."];
-  if (!editor.value.trim()) return [editor, "The config is empty. Write or load one, or pick a board."];
-  const lacksAccelerator = byId("ini-system").length + byId("ini-memory-mode").length > 2 && isIni() && !iniChoices.accelerator.value;
-  return lacksAccelerator ? [iniChoices.accelerator, "Choose the accelerator: an .ini file does not name it."] : null;
+  const need = (control, message) => (control.value.trim() ? null : { control, message });
+  if (mode.value === "board") return need(target, "Choose your board, or its accelerator.");
+  if (isIni()) return need(iniChoices.accelerator, "Choose the accelerator: an .ini file does not name it.");
+  return need(editor, "The config is empty. Write or load one, or pick a board.");
 }
 
 /** The control that holds a config key which the server has refused. */
@@ -92,7 +93,9 @@ function sections(kind) {
 }
 
 function offer(select, names) {
-  if (select.length && names.join("\n") === Array.from(select.options, (option) => option.value).slice(1).join("\n")) return;
+  // Only on a change: this runs at every input, also while the list is open.
+  if (select.dataset.names === names.join("\n")) return;
+  select.dataset.names = names.join("\n");
   const chosen = names.length === 1 ? names[0] : select.value;
   select.replaceChildren(new Option("Choose…", ""), ...names.map((name) => new Option(name, name, false, name === chosen)));
   select.parentElement.hidden = names.length === 0;
