@@ -14,7 +14,7 @@ from compiler.verify.outcome import quoted
 _FILTERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 _IN_THE_NPU = ("macs", "weight_decoding", "output")
 # The least shares of the time that are worth a line.
-_LEAST_WAITING, _LEAST_PADDING, _LEAST_IDLING = 0.25, 0.05, 0.2
+_LEAST_SPARED, _LEAST_PADDING, _LEAST_IDLING = 0.1, 0.05, 0.2
 _LOW_UTILISATION = 0.25
 _WHY_IDLE = {
     "macs": "their channels and kernels fill only part of the array",
@@ -29,12 +29,17 @@ def slow_constants(facts: Facts) -> Iterator[Advice]:
     target, performance = facts.config.target, facts.performance
     port, cycles = f"axi{target.port(Region.CONSTANTS)}", performance["cycles"]
     waiting = performance["cycles_by_bound"].get(port, 0)
-    if target.is_sram(Region.CONSTANTS) or not waiting or waiting < _LEAST_WAITING * cycles:
+    # A layer that no longer waits still has its MACs to do.
+    spared = sum(
+        min(layer["cycles_by_bound"].get(port, 0) / 2, layer["cycles"] - layer["macs"] / target.accelerator.macs)
+        for layer in performance["layers"]
+    )
+    if target.is_sram(Region.CONSTANTS) or spared <= _LEAST_SPARED * cycles:
         return
     worst = max(performance["layers"], key=lambda layer: layer["cycles_by_bound"].get(port, 0))
     memory, moved = MEMORY_NAMES[performance["traffic"][port]["memory"]], performance["traffic"][port]
     what = "weights" if target.port(Region.ARENA) != target.port(Region.CONSTANTS) else "weights and feature maps"
-    saved, share = time_of(waiting / 2, performance), waiting / 2 / cycles
+    saved, share = time_of(spared, performance), spared / cycles
     text = (
         f"{percent(waiting, cycles)} of the NPU's time is spent waiting for {memory}, to move "
         f"{size(moved['read_bytes'] + moved['written_bytes'])} of {what}; most of all in {_named(worst)}. "
@@ -42,7 +47,7 @@ def slow_constants(facts: Facts) -> Iterator[Advice]:
     if sram := _sram_to_hold_all(facts):
         config = {"memory_mode": "Sram_Only"}
         text += (
-            f"They would fit in SRAM: {settings(config)} saves at least {saved} and takes about {size(sram)}, "
+            f"They would fit in SRAM: {settings(config)} should save {saved} or more, in about {size(sram)}, "
             "if the firmware copies the model there."
         )
         yield Advice("constants_in_sram", "time", share, text, config)

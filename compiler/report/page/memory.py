@@ -90,9 +90,11 @@ def _memory(kind: str, size_bytes: int, allocation: Report, timeline: _Timeline)
         needed = f"{allocation['tensor_arena_bytes']:,} bytes"
         yield tag("p", "Give TFLite Micro an arena of ", tag("b", needed), ", which includes its own estimated needs.")
     if buffers := regions.get("fast_scratch"):
+        highest = max(buffers, key=lambda buffer: buffer["address"] + buffer["size_bytes"])
+        fullest = {"step": highest["lifetime"]["first"], "live_bytes": allocation["fast_scratch_bytes"]}
         yield tag("h4", f"Fast scratch, {size(allocation['fast_scratch_bytes'])}")
         yield _map(
-            "The fast scratch", buffers, allocation["fast_scratch_bytes"], allocation["cascades"], timeline, None
+            "The fast scratch", buffers, allocation["fast_scratch_bytes"], allocation["cascades"], timeline, fullest
         )
     if buffers := regions.get("state"):
         yield tag("h4", f"State, {size(allocation['state_bytes'])}, kept from one inference to the next")
@@ -115,7 +117,7 @@ def _key(buffers: list[Report]) -> list[tuple[str, str]]:
 
 
 def _map(
-    title: str, buffers: list[Report], top: int, cascades: list[Report], timeline: _Timeline, peak: Report | None
+    title: str, buffers: list[Report], top: int, cascades: list[Report], timeline: _Timeline, peak: Report
 ) -> Content:
     top, key, bands = max(top, 1), _key(buffers), []
     for cascade in cascades:
@@ -124,8 +126,9 @@ def _map(
     key += [("cascade", "cascade: operators that advance together, a few rows at a time")] * bool(cascades)
     on_cpu = [_band("cpu", "On the CPU", first, last, timeline) for first, last in timeline.cpu_runs()]
     key += [("cpu", "on the CPU: not to scale")] * bool(on_cpu)
-    boxes = [_box(buffer, top, timeline) for buffer in buffers]
-    mark = _peak_marker(peak, timeline) if peak and timeline.layers else None
+    covered = {buffer["overlays"] for buffer in buffers}
+    boxes = [_box(buffer, top, timeline, buffer["name"] in covered) for buffer in buffers]
+    mark = _peak_marker(peak, timeline) if timeline.layers else None
     up = byte_ticks(0, top)
     description = f"{title}: {counted(len(buffers), 'buffer')} by address and time"
     return chart(description, _HEIGHT, timeline.ticks(), up, bands, on_cpu, boxes, mark), legend(key)
@@ -142,7 +145,7 @@ def _band(colour: str, what: str, first: int, last: int, timeline: _Timeline) ->
     )
 
 
-def _box(buffer: Report, top: int, timeline: _Timeline) -> Content:
+def _box(buffer: Report, top: int, timeline: _Timeline, is_covered: bool) -> Content:
     first, last = buffer["lifetime"]["first"], buffer["lifetime"]["last"]
     start, width = timeline.span(first, last)
     address, size_bytes, colour = buffer["address"], buffer["size_bytes"], _colour(buffer)
@@ -151,11 +154,13 @@ def _box(buffer: Report, top: int, timeline: _Timeline) -> Content:
         f"{size_bytes:,} bytes at 0x{address:x}: {_MEANINGS[colour]}"
         + f", {buffer['format']}" * bool(buffer["format"]),
         f"{buffer['padding_bytes']:,} bytes are padding" if buffer["padding_bytes"] else "",
+        "" if buffer["overlays"] is None else f"Takes over the bytes of {buffer['overlays']}",
         timeline.operators(first, last),
     )
     y, height = 1 - (address + size_bytes) / top, size_bytes / top
+    has_room = height * _HEIGHT >= _LABEL_PIXELS and not is_covered
     box = tag("rect", notes, x=start, y=y, width=width, height=height, class_=f"box {colour}")
-    return box, _label(size_bytes, start, width, y + height / 2) if height * _HEIGHT >= _LABEL_PIXELS else None
+    return box, _label(size_bytes, start, width, y + height / 2) if has_room else None
 
 
 def _label(size_bytes: int, start: float, width: float, y: float) -> Html | None:
