@@ -1,4 +1,4 @@
-"""Lowers each subgraph that the output file needs. One that verification could not run stays on the CPU."""
+"""Lowers each subgraph that the output file needs. One that could not be loaded or verified stays on the CPU."""
 
 from dataclasses import replace
 from functools import cache, partial
@@ -48,6 +48,10 @@ class _Obstacles:
     def of(self, number: int) -> str | None:
         """Every call on the way to it counts, with all that the call runs: a loop's body feeds its condition."""
         model = self._model
+        if number not in model.reachable([0]):
+            # It plans scratch only for what the first subgraph calls, and every NPU operator asks for some.
+            cause = "only another signature runs it, and TFLite Micro crashes on loading an NPU operator there"
+            return f"{cause}: export that signature as a model of its own"
         calls = [
             (caller, operator)
             for caller, graph in enumerate(model.subgraphs)

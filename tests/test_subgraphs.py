@@ -30,7 +30,6 @@ MODELS = {
     "branch never taken": (lambda: flow.branches(True), {0, 1, 2}),
     "branches in a loop": (flow.branches_in_a_loop, {0, 3, 4}),
     "composite": (flow.composite, {0, 1}),
-    "two signatures": (flow.two_signatures, {0, 1}),
 }
 
 
@@ -70,6 +69,13 @@ def test_every_subgraph_is_compiled_and_a_fault_in_any_is_found(name):
         assert (first.kind, first.subgraph, first.position[-1]) == ("values", number, 5)
 
 
+def test_a_signature_that_the_first_never_calls_stays_on_the_cpu_and_is_verified():
+    outcome = compiled(flow.two_signatures())
+    assert fates(outcome, "CONV_2D") == {(0, "npu"), (1, "cpu")}
+    assert all("export that signature as a model of its own" in reason for reason in outcome.reasons)
+    assert verify_model(with_weights_changed(flow.two_signatures(), 1), outcome.data).mismatches[0].subgraph == 1
+
+
 def test_entry_points_share_the_arena_unless_inputs_are_preserved():
     alone = [compiled(builder.build(y)).summary["arena_bytes"] for builder, y in (flow.block(3), flow.block(4, 48))]
     assert compiled(flow.two_signatures()).summary["arena_bytes"] == max(alone)
@@ -80,7 +86,7 @@ def test_entry_points_share_the_arena_unless_inputs_are_preserved():
 
 @pytest.mark.parametrize("cpu_operators", [(), "all"])
 def test_a_callee_over_its_callers_tensors_is_found_by_the_checker_and_by_running(monkeypatch, cpu_operators):
-    monkeypatch.setattr(layout, "_live_top", lambda plan, step: 0)
+    monkeypatch.setattr(layout, "_live_top", lambda plan, step, alignment: 0)
     with pytest.raises(VerificationError, match="which a caller still needs"):
         compiled(flow.loop(), cpu_operators=cpu_operators)
     monkeypatch.setattr(verification, "check", lambda program: [])
@@ -167,8 +173,9 @@ def test_a_call_that_cannot_be_planned_is_refused(callee, cause):
 
 
 def test_cpu_operators_counts_in_the_first_subgraph_and_names_types_in_all():
-    assert fates(compiled(flow.two_signatures(), cpu_operators=(0, 1)), "CONV_2D") == {(0, "cpu"), (1, "npu")}
-    assert fates(compiled(flow.two_signatures(), cpu_operators=("CONV_2D",)), "CONV_2D") == {(0, "cpu"), (1, "cpu")}
+    everything = tuple(range(len(read_model(flow.loop()).subgraphs[0].operators)))
+    assert fates(compiled(flow.loop(), cpu_operators=everything), "CONV_2D") == {(0, "cpu"), (2, "npu")}
+    assert fates(compiled(flow.loop(), cpu_operators=("CONV_2D",)), "CONV_2D") == {(0, "cpu"), (2, "cpu")}
 
 
 def test_quantised_io_applies_to_every_signature():
@@ -178,7 +185,7 @@ def test_quantised_io_applies_to_every_signature():
         return builder, builder.unary("DEQUANTIZE", builder.conv(x, 8), dtype="FLOAT32")
 
     outcome = compiled(flow.joined(wrapped(1), wrapped(2), signatures=[("second", 1)]), quantised_io=True)
-    assert [[operator.label for operator in graph.operators] for graph in outcome.model.subgraphs] == [["ethos-u"]] * 2
+    assert [[each.label for each in graph.operators] for graph in outcome.model.subgraphs] == [["ethos-u"], ["CONV_2D"]]
 
 
 def streaming(frames, after=lambda builder, x: x):
