@@ -88,7 +88,9 @@ def compiled(source, **settings):
     config = make_config(**settings)
     optimised_graph(source, config)
     result = compile_model(source, config)
-    assert result.summary["verification"] == ("exact" if config.verify else "skipped")
+    if config.verify and result.summary["verification"] != "exact":
+        # A model of nothing but operators that no kernel here can run leaves nothing to compare.
+        assert (result.summary["verification"], result.summary["npu_operators"]) == ("skipped", 0)
     return Compiled(result, source, config)
 
 

@@ -5,7 +5,6 @@ what it absorbs vanishes and no stored result is computed twice. Floats are exem
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from compiler.ir.view import View
 from compiler.lower.pointwise import BOOL, pointwise, stored_range
 from compiler.lower.site import Site
 from compiler.lower.tables import evaluate, look_up
+from compiler.records import record
 from compiler.reference.node import Refusal
 
 _ELEMENTWISE = frozenset(
@@ -33,7 +33,7 @@ _WORTH_A_TABLE = 1024  # elements: for fewer, fetching the table takes longer th
 BYTES = (INT8, UINT8, BOOL)
 
 
-@dataclass(frozen=True)
+@record
 class Function:
     root: Tensor
     run: tuple[Site, ...]  # in execution order

@@ -1,7 +1,6 @@
 """Products of matrices, for FULLY_CONNECTED and BATCH_MATMUL. Both operands have the summed axis last."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -16,6 +15,7 @@ from compiler.lower.pointwise import copy, operation
 from compiler.lower.site import Site
 from compiler.lower.sliding import slide
 from compiler.npu.isa import Rounding
+from compiler.records import record
 
 _LANES = 8  # output channels that a CONV gives at the price of one
 _PRODUCTS = 1 << 15  # held at a time, unless that takes too many operations
@@ -23,7 +23,7 @@ _FEW_OPERATIONS = 2000
 _FULL_SUM = 64  # products that one pixel of a summing CONV should hold at least
 
 
-@dataclass(frozen=True)
+@record
 class OutputStage:
     """From sums to stored values. The arrays have an entry for each column of the result."""
 

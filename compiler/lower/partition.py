@@ -1,11 +1,11 @@
 """Orders operators so that the NPU's form as few runs as their dependencies allow."""
 
 from collections.abc import Hashable, Mapping, Sequence, Set
-from dataclasses import dataclass
 
 from compiler.ir.operations import CpuOperator, Node
 from compiler.ir.view import View
 from compiler.lower.state import VARIABLE_ACCESSES, Name, handle_names
+from compiler.records import record
 from compiler.tflite.model import Operator, Subgraph
 
 # These act through something other than their tensors, or may, so they keep their order among themselves.
@@ -14,7 +14,7 @@ _CALLS = ("CALL", "IF", "WHILE", "STABLEHLO_")  # the subgraphs that these run m
 _OUTSIDE = "outside"  # all state that is neither a variable nor a tensor
 
 
-@dataclass(frozen=True)
+@record
 class _Needs:
     """What an operator's place depends on. A tensor goes by its source index, where it has one."""
 

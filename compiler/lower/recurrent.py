@@ -1,7 +1,6 @@
 """What LSTM and SVDF share: state in variable tensors, and several layers stacked into one convolution."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from compiler.ir.tensor import DType, Tensor, limits
 from compiler.lower.scaling import quantise_factors
 from compiler.lower.site import Constraint, Site
 from compiler.lower.state import Store, reset_values
+from compiler.records import record
 
 _MAX_WEIGHT_SUM = 127 << 16
 
@@ -56,7 +56,7 @@ def store_of(site: Site, position: int, shape: Sequence[int]) -> Store:
     return Store.of(tensor.name, np.full(shape, reset_values(tensor).flat[0]), site.state.fills)
 
 
-@dataclass(frozen=True)
+@record
 class Layer:
     """Rows of weights that share one rescaling."""
 

@@ -5,20 +5,20 @@ Positions are worked out as the reference kernels work them out, rounding errors
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
 
 from compiler.lower.scaling import round_half_away
+from compiler.records import record
 
 _ONE = 1 << 10  # a pixel, in the integer kernel's positions
 _SHORT_PERIODS = range(1, 17)
 Sample = tuple[int, Fraction]  # an input, and the share that the next one has in the output
 
 
-@dataclass(frozen=True)
+@record
 class Axis:
     inputs: int
     outputs: int
@@ -53,14 +53,14 @@ class Axis:
         return [divmod(position, 1) for position in within]
 
 
-@dataclass(frozen=True)
+@record
 class Run:
     outputs: range
     inputs: range
     share: Fraction
 
 
-@dataclass(frozen=True)
+@record
 class Walk:
     """Runs cover the core. Outputs before and after it repeat its first and its last."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from compiler.errors import ModelError
 from compiler.ir.operations import Node
 from compiler.ir.tensor import DType, Tensor, limits
 from compiler.lower.state import State
+from compiler.records import record
 from compiler.tflite import model as tflite
 
 
@@ -23,7 +24,7 @@ class ShapeMismatch(ModelError):
         self.fault = fault
 
 
-@dataclass(frozen=True)
+@record
 class Site:
     index: int
     subgraph: tflite.Subgraph
@@ -134,7 +135,7 @@ class Site:
 Constraint = Callable[[Site], str | None]
 
 
-@dataclass(frozen=True)
+@record
 class Lowering:
     operators: tuple[str, ...]
     constraints: tuple[Constraint, ...]  # in order: each may rely on those before it

@@ -6,7 +6,7 @@ reached here, for all its operators at once, before any of them is lowered.
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from compiler.ir.tensor import Tensor
 from compiler.memory.state import MAX_STATE_FILLS
+from compiler.records import record
 from compiler.tflite import model as tflite
 
 Name = tuple[bytes, bytes]  # of a resource variable: its container and its shared name
@@ -21,7 +22,7 @@ VARIABLE_ACCESSES = ("READ_VARIABLE", "ASSIGN_VARIABLE")
 _STORED_TYPES = ("INT8", "UINT8", "INT16")
 
 
-@dataclass(frozen=True)
+@record
 class Store:
     """State as the NPU holds it. Where no fill can give its first values it starts as zeros, and reads add `initial`
     to those until `written` is set."""
@@ -38,7 +39,7 @@ class Store:
         return cls(Tensor(name, initial.shape, initial.dtype, state_fill=0), initial, written)
 
 
-@dataclass(frozen=True)
+@record
 class State:
     fills: Set[int] = frozenset({0})  # the bytes that a store may start as
     names: Mapping[int, Name] = field(default_factory=dict)  # by the tensor that is the handle

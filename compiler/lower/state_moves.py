@@ -1,7 +1,7 @@
 """Arranges the copies into and out of state so that passes can remove most, and the rest keep little alive."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from compiler.ir.graph import Graph
 from compiler.ir.operations import Copy, CpuOperator, Node
 from compiler.ir.tensor import Tensor
 from compiler.ir.view import View, merge_axes
+from compiler.records import record
 
 # A delay line slides in at most this many pieces, none needlessly small: each costs two operations.
 _MOST_PIECES, _LEAST_PIECE_BYTES = 8, 512
@@ -24,7 +25,7 @@ def arrange_state(graph: Graph) -> Graph:
     return _assign_early(graph)
 
 
-@dataclass(frozen=True)
+@record
 class _DelayLine:
     """State that is joined with new values into a window, and then replaced by a later part of that window.
 

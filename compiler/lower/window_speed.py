@@ -1,7 +1,6 @@
 """Faster forms for operations that starve the MAC array, which takes eight channels of two columns at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from compiler.ir.operations import Node, Operation
 from compiler.lower import window_forms as forms
@@ -9,6 +8,7 @@ from compiler.lower.padding import padded_copy
 from compiler.lower.site import Site
 from compiler.lower.window_costs import COPY_CYCLES, OPERATION_CYCLES, USUAL_NPU, cycles
 from compiler.lower.windows import MAX_STRIDE, is_legal
+from compiler.records import record
 from compiler.target.accelerators import ACCELERATORS, Accelerator
 
 _LANES = 8
@@ -21,7 +21,7 @@ _TIE = 1.01
 _SMALL_INPUT = 12  # times smaller than the output: a second copy of it then costs little SRAM
 
 
-@dataclass(frozen=True)
+@record
 class Form:
     operations: Sequence[Operation]
     preparation: Sequence[Node] = ()  # copies that make their input

@@ -1,11 +1,11 @@
 """TFLite's integer rescaling. The simulator and the compiler each have their own, on purpose."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from compiler.records import record
 from compiler.reference.node import Array, Node, scale_of, type_range, zero_point_of
 from compiler.tflite.model import NUMPY_TYPES, Tensor
 from compiler.tflite.schema import ACTIVATION_NAMES
@@ -14,7 +14,7 @@ _REAL_BOUNDS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1),
 CLAMPS = frozenset(_REAL_BOUNDS)
 
 
-@dataclass(frozen=True)
+@record
 class Rescale:
     """Multiplies by `mantissa · 2^(exponent − 31)`: one factor, or one for each index of the last axis."""
 

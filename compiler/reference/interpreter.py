@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from compiler.records import record
 from compiler.reference.kernels import prepare_kernel
 from compiler.reference.node import Array, Kernel, Node, Refusal, Unsupported, initial_state
 from compiler.reference.stand_in import stand_in
@@ -22,7 +23,7 @@ Intercept = Callable[[int, Array], Array]
 Body = Callable[[Sequence[Any]], list[Any]]
 
 
-@dataclass(frozen=True)
+@record
 class Resource:
     container: bytes
     name: bytes
@@ -214,6 +215,8 @@ def _as_declared(value: Any, tensor: Tensor) -> Any:
     """TFLite Micro never resizes a tensor: the file's shapes hold."""
     if tensor.type not in NUMPY_TYPES:
         return value
+    if value.dtype != NUMPY_TYPES[tensor.type]:
+        raise Refusal(f"it gives {value.dtype} for tensor {tensor.name!r}, and the file says {tensor.type.lower()}")
     if value.size != tensor.elements:
         raise Refusal(f"it gives shape {value.shape} for tensor {tensor.name!r}, and the file says {tensor.shape}")
     return value.reshape(tensor.shape)

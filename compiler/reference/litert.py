@@ -18,6 +18,7 @@ _FIRST_OPTIONAL = {
     **dict.fromkeys(("RESHAPE", "LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM"), 1),
     "BIDIRECTIONAL_SEQUENCE_RNN": 9,
 }
+_FIRST_VERSION = {"BROADCAST_TO": 2}
 
 
 class LiteRtKernel:
@@ -38,6 +39,7 @@ class LiteRtKernel:
             node.operator,
             inputs=tuple(index_of.get(position, NO_TENSOR) for position in range(len(node.inputs))),
             outputs=self._outputs,
+            version=_FIRST_VERSION.get(node.operator.type, 1),  # TFLite Micro ignores it, and LiteRT refuses a new one
             intermediates=tuple(range(len(operands) + len(node.outputs), len(tensors))),
         )
         inputs = tuple(index for position, index in self._feeds if not fed[position].is_variable)

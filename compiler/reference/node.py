@@ -1,12 +1,12 @@
 """One operator with its tensors, and what a kernel for it looks like."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler.records import record
 from compiler.tflite.model import NO_TENSOR, NUMPY_TYPES, Operator, Subgraph, Tensor
 
 Array = NDArray[Any]
@@ -23,7 +23,7 @@ class Unsupported(Refusal):
     """No values would do: some of LiteRT's kernels look at types only when they run."""
 
 
-@dataclass(frozen=True)
+@record
 class Node:
     operator: Operator
     inputs: tuple[Tensor | None, ...]

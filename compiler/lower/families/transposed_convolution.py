@@ -2,7 +2,7 @@
 part of the kernel. No MAC is spent on inserted zeros."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -19,9 +19,10 @@ from compiler.lower.site import Lowering, Site
 from compiler.lower.sliding import slide
 from compiler.lower.window_forms import repeated_filters
 from compiler.lower.windows import MAX_KERNEL_AREA, window_over
+from compiler.records import record
 
 
-@dataclass(frozen=True)
+@record
 class _Phase:
     first: int  # output
     count: int
