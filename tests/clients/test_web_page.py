@@ -94,6 +94,7 @@ def test_upload_progress_report_download_reload_and_delete(browser, service, key
 
         [job] = service.jobs(key)
         assert (job["config"]["board"], page.url) == ("himax-we2", f"{service.url}/#job={job['id']}")
+        page.get_by_text("More files and details").click()
         for label, name in (("Download model", "model.tflite"), ("layers.csv", "layers.csv")):
             with page.expect_download() as download:
                 button(page, label).click()
@@ -109,7 +110,7 @@ def test_upload_progress_report_download_reload_and_delete(browser, service, key
         expect(page.get_by_role("link", name="small.tflite")).to_have_attribute("aria-current", "page")
         assert page.evaluate("Object.values(localStorage)") == ["himax-we2"]  # and no key, unless asked for
 
-        page.get_by_text("Details and resolved config").click()
+        page.get_by_text("More files and details").click()
         page.once("dialog", lambda dialog: dialog.accept())
         button(page, "Delete job").click()
         expect(page.get_by_text("None yet.")).to_be_visible()

@@ -45,7 +45,8 @@ function request(method, path, { body, responseType = "json", signal, onProgress
       signal?.removeEventListener("abort", abort);
       if (signal?.aborted) return reject(signal.reason);
       if (xhr.status >= 200 && xhr.status < 300 && (xhr.response || xhr.status === 204)) return resolve(xhr.response);
-      const problem = xhr.response instanceof Blob ? await new Response(xhr.response).json().catch(() => null) : xhr.response;
+      const problem =
+        xhr.response instanceof Blob ? await new Response(xhr.response).json().catch(() => null) : xhr.response;
       const error = new ApiError(xhr.status, problem);
       if (error.status === 401 && sentKey === key) access.dispatchEvent(new CustomEvent("refused", { detail: error }));
       reject(error);
@@ -63,6 +64,7 @@ export const submitJob = (body, signal, onProgress) => request("POST", "v1/jobs"
 export const getJob = (id, wait, signal) => request("GET", `${jobPath(id)}?wait=${wait}`, { signal });
 export const cancelJob = (id) => request("POST", `${jobPath(id)}/cancel`);
 export const deleteJob = (id) => request("DELETE", jobPath(id));
-export const getArtifact = (id, name) => request("GET", `${jobPath(id)}/artifacts/${encodeURIComponent(name)}`, { responseType: "blob" });
+export const getArtifact = (id, name) =>
+  request("GET", `${jobPath(id)}/artifacts/${encodeURIComponent(name)}`, { responseType: "blob" });
 /** Short-lived URLs, for what cannot send a key: event streams, frames and tabs. */
 export const getLinks = (id, signal) => request("POST", `${jobPath(id)}/links`, { signal });

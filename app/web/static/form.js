@@ -20,7 +20,11 @@ export function startForm(onSubmitted) {
     event.preventDefault();
     whileBusy(byId("compile"), () => submit(onSubmitted));
   });
-  for (const [id, role] of [["model", "model"], ["samples", "samples"], ["config-file", "config"]]) {
+  for (const [id, role] of [
+    ["model", "model"],
+    ["samples", "samples"],
+    ["config-file", "config"],
+  ]) {
     byId(id).addEventListener("change", async ({ target: input }) => {
       const [file] = input.files;
       input.value = ""; // or choosing the same file again, once it is rebuilt, would go unnoticed
@@ -141,5 +145,7 @@ async function copyCurl() {
     getSelection().selectAllChildren(byId("curl"));
     isCopied = document.execCommand("copy");
   }
-  byId("copied").textContent = isCopied ? "Copied. Run it in the model's folder." : "Selected: copy it with your keyboard.";
+  byId("copied").textContent = isCopied
+    ? "Copied. Run it in the model's folder."
+    : "Selected: copy it with your keyboard.";
 }

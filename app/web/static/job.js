@@ -67,7 +67,18 @@ function reset(title = "Job") {
   shown = null;
   document.title = "microkiln";
   byId("job-name").textContent = title;
-  const emptied = ["job-facts", "job-news", "job-doing", "stages", "main-downloads", "downloads", "job-warnings", "job-record", "job-config", "report-frame"];
+  const emptied = [
+    "job-facts",
+    "job-news",
+    "job-doing",
+    "stages",
+    "main-downloads",
+    "downloads",
+    "job-warnings",
+    "job-record",
+    "job-config",
+    "report-frame",
+  ];
   const hidden = ["job-status", "job-error", "job-trouble", "job-warnings", "job-details", "cancel", "report"];
   for (const id of emptied) byId(id).replaceChildren();
   for (const id of hidden) byId(id).hidden = true;
@@ -97,7 +108,8 @@ function render(job) {
 }
 
 function facts(job) {
-  const ran = job.status === "succeeded" && job.started_at && `compiled in ${secondsBetween(job.started_at, job.finished_at)}`;
+  const ran =
+    job.status === "succeeded" && job.started_at && `compiled in ${secondsBetween(job.started_at, job.finished_at)}`;
   const created = new Date(job.created_at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
   return dotted(job.config.board, job.config.accelerator, created, job.cached ? "from the cache" : ran);
 }
@@ -109,19 +121,31 @@ function renderStages(job, stage) {
   if (isFinished(job) && (job.status !== "failed" || !isKnown)) return list.replaceChildren();
   if (!list.children.length) list.append(...Object.keys(STAGES).map((name) => element("li", {}, capitalised(name))));
   // The names of stages may change. At one that is new, the bar stays where it is.
-  if (isKnown) Object.keys(STAGES).forEach((name, index) => (list.children[index].ariaCurrent = name === stage ? "step" : null));
+  if (isKnown)
+    Object.keys(STAGES).forEach((name, index) => (list.children[index].ariaCurrent = name === stage ? "step" : null));
 }
 
 function renderDownloads(job) {
   const button = (name, label, className) => {
-    const node = element("button", { type: "button", className, title: dotted(name, size(job.artifacts[name].bytes)) }, label);
+    const node = element(
+      "button",
+      { type: "button", className, title: dotted(name, size(job.artifacts[name].bytes)) },
+      label,
+    );
     onPress(node, async () => save(await getArtifact(job.id, name), name));
     return node;
   };
   const names = Object.keys(job.artifacts);
   const main = Object.keys(MAIN_FILES).filter((name) => names.includes(name));
-  byId("main-downloads").replaceChildren(...main.map((name, index) => button(name, MAIN_FILES[name], index ? "" : "primary")));
-  byId("downloads").replaceChildren(...names.filter((name) => !main.includes(name)).sort().map((name) => button(name, name, "small")));
+  byId("main-downloads").replaceChildren(
+    ...main.map((name, index) => button(name, MAIN_FILES[name], index ? "" : "primary")),
+  );
+  byId("downloads").replaceChildren(
+    ...names
+      .filter((name) => !main.includes(name))
+      .sort()
+      .map((name) => button(name, name, "small")),
+  );
 }
 
 function renderDetails(job) {
@@ -133,7 +157,9 @@ function renderDetails(job) {
     ["Labels", labels.join(", ")],
     ["Error code", job.error?.code],
   ].filter(([, value]) => value);
-  byId("job-record").replaceChildren(...rows.flatMap(([name, value]) => [element("dt", {}, name), element("dd", { className: "name" }, value)]));
+  byId("job-record").replaceChildren(
+    ...rows.flatMap(([name, value]) => [element("dt", {}, name), element("dd", { className: "name" }, value)]),
+  );
   byId("job-config").textContent = JSON.stringify(job.config, null, 2);
   byId("job-details").hidden = false;
 }

@@ -56,7 +56,9 @@ function refreshLater() {
 async function load(cursor) {
   const started = generation;
   try {
-    const page = await listJobs(cursor ? { limit: PAGE_JOBS, cursor } : { limit: Math.min(Math.max(PAGE_JOBS, jobs.size), 100) });
+    const page = await listJobs(
+      cursor ? { limit: PAGE_JOBS, cursor } : { limit: Math.min(Math.max(PAGE_JOBS, jobs.size), 100) },
+    );
     if (started !== generation) return;
     // The job on view is followed by its events, which may be ahead of this answer.
     for (const id of jobs.keys()) if (!cursor && id !== currentId) jobs.delete(id);
@@ -75,7 +77,9 @@ function render() {
     link.parentElement.remove();
     links.delete(id);
   }
-  const newestFirst = [...jobs.values()].sort((a, b) => b.created_at.localeCompare(a.created_at) || b.id.localeCompare(a.id));
+  const newestFirst = [...jobs.values()].sort(
+    (a, b) => b.created_at.localeCompare(a.created_at) || b.id.localeCompare(a.id),
+  );
   newestFirst.forEach((job, index) => {
     const item = renderJob(job).parentElement;
     if (list.children[index] !== item) list.insertBefore(item, list.children[index] ?? null);

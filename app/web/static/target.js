@@ -7,7 +7,11 @@ import { dotted, size } from "./wording.js";
 const MAX_CONFIG_BYTES = 256 * 1024;
 const mode = byId("compile-form").elements.mode;
 const [target, optimise, sramLimit, editor] = ["target", "optimise", "sram-limit", "config"].map(byId);
-const iniChoices = { accelerator: byId("ini-accelerator"), system: byId("ini-system"), memory_mode: byId("ini-memory-mode") };
+const iniChoices = {
+  accelerator: byId("ini-accelerator"),
+  system: byId("ini-system"),
+  memory_mode: byId("ini-memory-mode"),
+};
 
 let boards = new Map();
 let suggestedText = ""; // the editor follows the board until it is edited
@@ -23,8 +27,14 @@ export function showTargets(targets) {
   const group = (label, options) => element("optgroup", { label }, ...options);
   target.replaceChildren(
     new Option("Choose…", ""),
-    group("Boards", targets.boards.map(({ name }) => new Option(name))),
-    group("Accelerators, with Arm's reference memories", accelerators.map((name) => new Option(name))),
+    group(
+      "Boards",
+      targets.boards.map(({ name }) => new Option(name)),
+    ),
+    group(
+      "Accelerators, with Arm's reference memories",
+      accelerators.map((name) => new Option(name)),
+    ),
   );
   target.value = recall("target");
   target.selectedIndex = Math.max(target.selectedIndex, 0);
@@ -32,7 +42,8 @@ export function showTargets(targets) {
 }
 
 export async function loadConfig(file) {
-  if (file.size > MAX_CONFIG_BYTES) throw new Error(`${file.name} is too large for a config. Check that it is the right file.`);
+  if (file.size > MAX_CONFIG_BYTES)
+    throw new Error(`${file.name} is too large for a config. Check that it is the right file.`);
   const bytes = new Uint8Array(await file.arrayBuffer());
   editor.value = new TextDecoder(bytes[0] === 0xff ? "utf-16le" : "utf-8").decode(bytes); // as PowerShell writes it
   loaded = { name: file.name, text: editor.value };
@@ -43,7 +54,9 @@ export async function loadConfig(file) {
 export function refreshTarget() {
   const board = boards.get(target.value);
   const { accelerator, system, sram_limit: limit } = board?.config ?? {};
-  byId("target-note").textContent = board ? dotted(board.description, `${accelerator} at ${system.clock_hz / 1e6} MHz`) : "";
+  byId("target-note").textContent = board
+    ? dotted(board.description, `${accelerator} at ${system.clock_hz / 1e6} MHz`)
+    : "";
   sramLimit.placeholder = limit ? size(limit) : "e.g. 256KiB";
   if (editor.value === suggestedText && mode.value === "board") editor.value = suggestedText = suggestion();
   byId("board-mode").hidden = mode.value !== "board";
@@ -97,7 +110,10 @@ function offer(select, names) {
   if (select.dataset.names === names.join("\n")) return;
   select.dataset.names = names.join("\n");
   const chosen = names.length === 1 ? names[0] : select.value;
-  select.replaceChildren(new Option("Choose…", ""), ...names.map((name) => new Option(name, name, false, name === chosen)));
+  select.replaceChildren(
+    new Option("Choose…", ""),
+    ...names.map((name) => new Option(name, name, false, name === chosen)),
+  );
   select.parentElement.hidden = names.length === 0;
 }
 

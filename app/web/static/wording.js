@@ -1,6 +1,10 @@
 // Figures and jobs as people read them.
 
-const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3, maximumFractionDigits: 0, roundingPriority: "morePrecision" });
+const threeDigits = new Intl.NumberFormat("en", {
+  maximumSignificantDigits: 3,
+  maximumFractionDigits: 0,
+  roundingPriority: "morePrecision",
+});
 const relative = new Intl.RelativeTimeFormat("en");
 
 export function size(bytes) {
@@ -10,7 +14,11 @@ export function size(bytes) {
 
 export function ago(time) {
   const seconds = (Date.now() - Date.parse(time)) / 1000;
-  for (const [unit, length] of [["day", 86400], ["hour", 3600], ["minute", 60]]) {
+  for (const [unit, length] of [
+    ["day", 86400],
+    ["hour", 3600],
+    ["minute", 60],
+  ]) {
     if (seconds >= length) return relative.format(-Math.floor(seconds / length), unit);
   }
   return "just now";
