@@ -1,14 +1,15 @@
 """The NPUs that we compile for."""
 
-from dataclasses import dataclass
 from functools import cached_property
+
+from compiler.records import record
 
 BANK_BYTES = 1024
 OUTPUT_BANKS = 2  # the first banks of SHRAM buffer the output
 TABLE_BANKS = 2  # the last ones hold lookup tables
 
 
-@dataclass(frozen=True)
+@record
 class Accelerator:
     name: str
     macs: int

@@ -1,7 +1,6 @@
 """Boards: an accelerator with the memory figures that its vendor publishes."""
 
-from dataclasses import dataclass
-
+from compiler.records import record
 from compiler.target.accelerators import ACCELERATORS
 from compiler.target.memories import MEMORY_MODES, SYSTEMS, Memory, MemoryKind, System, Target
 
@@ -9,7 +8,7 @@ _KIB = 1024
 _Figures = tuple[float, int, int, int]  # clock scale, burst bytes, read latency, write latency
 
 
-@dataclass(frozen=True)
+@record
 class Board:
     name: str
     description: str

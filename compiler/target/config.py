@@ -1,12 +1,12 @@
 """A config with every default and preset resolved."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from compiler.records import record
 from compiler.target.memories import Target
 
 
-@dataclass(frozen=True)
+@record
 class Requirements:
     """What a result must meet for its job to succeed. None asks nothing."""
 
@@ -16,7 +16,7 @@ class Requirements:
     cpu_kernels: tuple[str, ...] | None = None  # the kernels that the firmware has
 
 
-@dataclass(frozen=True)
+@record
 class Config:
     target: Target
     optimise: Literal["performance", "size"] = "performance"

@@ -4,10 +4,11 @@ Overrides win over the file, the file over the board, and the board over the acc
 """
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 from compiler.errors import ConfigError
+from compiler.records import record
 from compiler.target import objects, values
 from compiler.target.accelerators import ACCELERATORS
 from compiler.target.boards import BOARDS
@@ -43,7 +44,7 @@ _DEPTH = 3  # of the deepest key, as in system.axi0.kind
 STRATEGIES: dict[str, Literal["performance", "size"]] = {"performance": "performance", "size": "size"}
 
 
-@dataclass(frozen=True)
+@record
 class ResolvedConfig:
     config: Config
     warnings: tuple[str, ...]

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from compiler.records import record
 
 NO_TENSOR = -1  # an optional operand that is left out
 NPU_OPERATOR = "ethos-u"
@@ -26,14 +28,14 @@ _CALLEE_OPTIONS = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Quantisation:
     scales: tuple[float, ...]  # float32 values; one, or one for each index along `axis`
     zero_points: tuple[int, ...]
     axis: int = 0
 
 
-@dataclass(frozen=True)
+@record
 class Tensor:
     name: str
     type: str  # the schema's name: INT8, FLOAT32, RESOURCE …
@@ -69,7 +71,7 @@ class Tensor:
         return np.frombuffer(self.data, NUMPY_TYPES[self.type], self.elements).reshape(self.shape)
 
 
-@dataclass(frozen=True)
+@record
 class Operator:
     type: str  # the schema's name: CONV_2D, CUSTOM …
     inputs: tuple[int, ...]
@@ -103,7 +105,7 @@ class Operator:
         return replace(self, options={**self.options, **changed})
 
 
-@dataclass(frozen=True)
+@record
 class Subgraph:
     tensors: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
@@ -116,7 +118,7 @@ class Subgraph:
         return tuple(dict.fromkeys(number for operator in self.operators for number in operator.callees))
 
 
-@dataclass(frozen=True)
+@record
 class Signature:
     key: str
     subgraph: int
@@ -124,7 +126,7 @@ class Signature:
     outputs: tuple[tuple[str, int], ...]
 
 
-@dataclass(frozen=True)
+@record
 class Model:
     subgraphs: tuple[Subgraph, ...]
     signatures: tuple[Signature, ...] = ()

@@ -84,8 +84,9 @@ def _tensor(tensor: Table, buffers: list[bytes | None]) -> Tensor:
         if raw["details"] is not None:
             extras["quantisation_details"] = raw["details"]
         if scales := raw["scale"]:
-            # Old converters gave a bias the axis of its weights, which a vector does not have.
-            axis = raw["quantizedDimension"] if len(shape) != 1 else 0
+            # Old converters gave a bias the axis of its weights, which a vector does not have. One scale needs none.
+            axis = raw["quantizedDimension"]
+            axis = 0 if (len(shape) == 1 or len(scales) == 1) and not 0 <= axis < len(shape) else axis
             quantisation = Quantisation(scales, raw["zeroPoint"] or (0,) * len(scales), axis)
     data = _pick(buffers, tensor["buffer"], "buffer") if tensor["buffer"] else None
     type_name = _name_of(TYPE_NAMES, tensor["type"], "tensor type")

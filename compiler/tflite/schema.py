@@ -29,11 +29,3 @@ OPERATOR_NAMES = _names(OPERATOR_CODES)
 TYPE_NAMES = _names(TYPE_CODES)
 ACTIVATION_NAMES = _names(_SCHEMA["enums"]["ActivationFunctionType"])
 PADDING_NAMES = _names(_SCHEMA["enums"]["Padding"])
-
-
-def __getattr__(name: str) -> Any:
-    if name != "generated":
-        raise AttributeError(name)
-    from ai_edge_litert import schema_py_generated
-
-    return schema_py_generated

@@ -1,11 +1,15 @@
 """What must hold of a source model, whoever runs its operators."""
 
+import math
 from graphlib import CycleError, TopologicalSorter
 
 from compiler.errors import ModelError
-from compiler.tflite.model import Model, Subgraph, Tensor
+from compiler.tflite.model import Model, Quantisation, Subgraph, Tensor
+from compiler.tflite.operands import operand_fault
 
 _MAX_TENSOR_BYTES = (1 << 31) - 1  # TFLite Micro's plan holds offsets as int32
+_ZERO_POINTS = {"INT8": range(-128, 128), "UINT8": range(256), "INT16": range(-(1 << 15), 1 << 15)}
+_INT32 = range(-(1 << 31), 1 << 31)
 
 
 def validate(model: Model) -> None:
@@ -14,6 +18,9 @@ def validate(model: Model) -> None:
             if fault := _tensor_fault(tensor):
                 raise _invalid(tensor, fault)
         _check_dataflow(subgraph)
+        for position, operator in enumerate(subgraph.operators):
+            if found := operand_fault(operator, subgraph):
+                raise _invalid(found[0], f"of operator {position} ({operator.type}) {found[1]}")
     callers_first(model)
 
 
@@ -34,7 +41,7 @@ def callers_first(model: Model) -> list[int]:
 
 
 def _invalid(tensor: Tensor, fault: str) -> ModelError:
-    return ModelError(f"Tensor {tensor.name!r} {fault}. Convert the model again.", tensor=tensor.name)
+    return ModelError(f"Tensor {tensor.name[-200:]!r} {fault}. Convert the model again.", tensor=tensor.name)
 
 
 def _tensor_fault(tensor: Tensor) -> str | None:
@@ -45,8 +52,20 @@ def _tensor_fault(tensor: Tensor) -> str | None:
         return f"has shape {list(tensor.shape)}, which takes more than 2 GiB"
     if tensor.is_dense_constant and tensor.data and size and len(tensor.data) < size:
         return f"holds {len(tensor.data):,} bytes, and its shape {list(tensor.shape)} needs {size:,}"
-    if (quantisation := tensor.quantisation) and len(quantisation.zero_points) not in (1, len(quantisation.scales)):
-        return f"has {len(quantisation.scales)} scales and {len(quantisation.zero_points)} zero points"
+    return _quantisation_fault(tensor, tensor.quantisation) if tensor.quantisation else None
+
+
+def _quantisation_fault(tensor: Tensor, quantisation: Quantisation) -> str | None:
+    scales, zero_points, axis = quantisation.scales, quantisation.zero_points, quantisation.axis
+    if len(zero_points) not in (1, len(scales)):
+        return f"has {len(scales)} scales and {len(zero_points)} zero points"
+    if len(scales) > 1 and not (0 <= axis < len(tensor.shape) and tensor.shape[axis] == len(scales)):
+        return f"has {len(scales)} scales along axis {axis}, and shape {list(tensor.shape)}"
+    for zero_point in (min(zero_points), max(zero_points)):
+        if zero_point not in _ZERO_POINTS.get(tensor.type, _INT32):
+            return f"has zero point {zero_point}, which is out of range for {tensor.type}"
+    if tensor.type in _ZERO_POINTS and not (math.isfinite(sum(scales)) and min(scales) >= 0):
+        return f"has scale {next(scale for scale in scales if not 0 <= scale < math.inf)}, and needs a positive one"
     return None
 
 
@@ -62,7 +81,8 @@ def _check_dataflow(subgraph: Subgraph) -> None:
             if index not in available:
                 raise _invalid(tensors[index], f"is read by operator {position} before anything gives it a value")
         for index in operator.outputs:
-            if index in available and tensors[index].elements and not tensors[index].is_variable:
+            may_be_rewritten = tensors[index].is_variable and index not in operator.inputs
+            if index in available and tensors[index].elements and not may_be_rewritten:
                 raise _invalid(tensors[index], f"is written by operator {position}, and already has a value")
             available.add(index)
     for index in subgraph.outputs:

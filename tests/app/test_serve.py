@@ -149,4 +149,4 @@ def test_the_server_loads_neither_the_compiler_nor_native_litert():
     code = "import sys, app.commands.serve; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert "compiler.pipeline" not in modules
-    assert not {name for name in modules if name.startswith("ai_edge_litert.")} - {"ai_edge_litert.schema_py_generated"}
+    assert not {name for name in modules if name.startswith("ai_edge_litert.")}

@@ -1,0 +1,101 @@
+"""Seeded corruptions of small models, each compiled in a process of its own: `python -m tests.fuzz.corrupt`.
+
+Each must end within `CPU_SECONDS` in a model that passes verification, or in an error that blames the input.
+"""
+
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads: a pool of threads does not survive a fork
+
+import argparse
+import json
+import resource
+import signal
+import sys
+import traceback
+import warnings
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from compiler.errors import InputError
+from compiler.pipeline import compile_model
+from tests.compiling import make_config
+from tests.corpus import CORPUS
+from tests.fuzz.damage import Victim
+
+CPU_SECONDS = 5
+MEMORY_BYTES = 2 << 30
+_LARGEST_MODEL_BYTES = 20_000
+
+
+def outcome_of(data):
+    """A kind, of which only "FAULT" is wrong, and the particulars."""
+    try:
+        with warnings.catch_warnings(action="error"):  # a warning from NumPy would reach the user's terminal
+            verification = json.loads(compile_model(data, make_config()).artifacts["verification.json"])
+        return "compiled", verification.get("reason") or verification["status"]
+    except InputError as error:
+        return "refused", error.code
+    except Exception as error:
+        frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+        return "FAULT", f"{error!r:.400} at {' < '.join(f'{Path(f.filename).name}:{f.lineno}' for f in frames[:-5:-1])}"
+
+
+def outcome_under_caps(data):
+    """Also the CPU seconds that it took."""
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS + 1))
+            resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            os.write(writing, " ".join(outcome_of(data)).encode(errors="replace"))
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading) as pipe:
+        kind, _, particulars = pipe.read().partition(" ")
+    _, status, usage = os.wait4(child, 0)
+    if not kind:
+        kind, particulars = "FAULT", signal.Signals(os.WTERMSIG(status)).name if os.WIFSIGNALED(status) else "no answer"
+    return kind, particulars, usage.ru_utime + usage.ru_stime
+
+
+def small_models():
+    models = {}
+    for path in sorted(path for folder in ("operators", "suite", "edge") for path in CORPUS.glob(f"{folder}/*.tflite")):
+        with suppress(InputError):
+            if path.stat().st_size <= _LARGEST_MODEL_BYTES:
+                models[path.stem] = Victim(path.read_bytes())
+    return models
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="a folder for the files that fail")
+    options = parser.parse_args()
+    if not (models := small_models()):
+        sys.exit(f"There is no model corpus at {CORPUS}. Set MICROKILN_CORPUS.")
+    outcome_of(min((model.data for model in models.values()), key=len))  # loads what every child needs
+    tally, times = Counter(), []
+    for seed in range(options.first, options.first + options.count):
+        name = list(models)[seed % len(models)]
+        data = models[name].damaged(seed)
+        kind, particulars, seconds = outcome_under_caps(data)
+        times.append(seconds)
+        tally[kind if kind == "FAULT" else f"{kind} ({particulars})"] += 1
+        if kind == "FAULT":
+            print(f"seed {seed}, {name}: {particulars}", flush=True)
+            if options.keep:
+                options.keep.mkdir(parents=True, exist_ok=True)
+                (options.keep / f"{seed}.tflite").write_bytes(data)
+    print(*(f"{count:6} {kind}" for kind, count in tally.most_common()), sep="\n")
+    print(f"{len(models)} models; {sum(times):.0f} s of CPU time in all, and {max(times):.2f} s at the most")
+    return int("FAULT" in tally)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
