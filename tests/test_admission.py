@@ -35,7 +35,14 @@ def refusal(source):
         (BIAS, {"shape": (7,)}),
         (INPUT, {"shape": (1, -1, 6, 4)}),
         (INPUT, {"shape": (1, 2**20, 2**20, 4)}),
+        (INPUT, {"shape": (0, 2**30, 2**30, 2**30)}),
         (INPUT, {"shape": (36, 4)}),
+        (INPUT, {"quantisation": None}),
+        (BIAS, {"type": "UINT4"}),
+        (WEIGHTS, {"type": "RESOURCE"}),
+        (WEIGHTS, {"quantisation": Quantisation((0.1,) * 8, (0,) * 7 + (2**40,))}),
+        (WEIGHTS, {"quantisation": Quantisation((0.1,) * 7, (0,) * 7)}),
+        (WEIGHTS, {"quantisation": Quantisation((0.1,) * 8, (0,) * 8, 4)}),
         (OUTPUT, {"shape": (1, 5, 6, 8)}),
         (OUTPUT, {"data": bytes(288)}),
         (OUTPUT, {"quantisation": Quantisation((0.1,), (300,))}),
@@ -50,6 +57,26 @@ def test_a_faulty_tensor_is_named(index, change):
     builder = conv()
     builder.tensors[index] = replace(builder.tensors[index], name="the culprit", **change)
     assert "'the culprit'" in refusal(builder.build(OUTPUT)).message
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "dtype"),
+    [("RESHAPE", 1, "UINT8"), ("SPLIT", 2, "FLOAT32"), ("CONCATENATION", 2, "INT16"), ("LESS", 2, "INT8")],
+)
+def test_an_output_of_a_type_that_its_operator_cannot_give_is_named(kind, inputs, dtype):
+    builder = ModelBuilder()
+    operands = [builder.input((1, 8)) for _ in range(inputs)]
+    output = builder.operator(kind, operands, builder.tensor((1, 8), (0.1, 0), dtype, name="the culprit"))
+    assert f"'the culprit' of operator 0 ({kind}) is {dtype}" in refusal(builder.build(output)).message
+
+
+def test_the_axis_of_a_single_scale_does_not_matter():
+    builder = conv()
+    usual = compiled(builder.build(OUTPUT)).data
+    builder.tensors[INPUT] = replace(
+        builder.tensors[INPUT], quantisation=replace(builder.tensors[INPUT].quantisation, axis=-1)
+    )
+    assert compiled(builder.build(OUTPUT)).data == usual
 
 
 def test_a_float_model_is_told_how_to_quantise():

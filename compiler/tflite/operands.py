@@ -1,6 +1,6 @@
 """What TFLite asks of an operator's operands, wherever it runs. Its kernels take much of this on trust, and crash."""
 
-from compiler.tflite.model import NUMPY_TYPES, Operator, Subgraph, Tensor
+from compiler.tflite.model import NO_TENSOR, NUMPY_TYPES, Operator, Subgraph, Tensor
 
 Fault = tuple[Tensor, str]
 
@@ -46,7 +46,7 @@ def operand_fault(operator: Operator, graph: Subgraph) -> Fault | None:
 
 
 def _required_types(operator: Operator, inputs: list[Tensor], outputs: list[Tensor]) -> list[tuple[Tensor, str]]:
-    if not inputs:
+    if not inputs or NO_TENSOR in operator.inputs[:2]:  # lowering names an operand that is missing
         return []
     if operator.type in _COMPARISONS:
         return [(inputs[-1], inputs[0].type), *((tensor, "BOOL") for tensor in outputs)]

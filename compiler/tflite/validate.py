@@ -48,7 +48,8 @@ def _tensor_fault(tensor: Tensor) -> str | None:
     if any(size < 0 for size in tensor.shape):
         return f"has shape {list(tensor.shape)}, and every size must be fixed"
     size = tensor.size_bytes
-    if size is not None and size > _MAX_TENSOR_BYTES:
+    # An empty tensor's other sizes, and those of a type with no fixed width, are multiplied out all the same.
+    if max(size or 0, math.prod(filter(None, tensor.shape))) > _MAX_TENSOR_BYTES:
         return f"has shape {list(tensor.shape)}, which takes more than 2 GiB"
     if tensor.is_dense_constant and tensor.data and size and len(tensor.data) < size:
         return f"holds {len(tensor.data):,} bytes, and its shape {list(tensor.shape)} needs {size:,}"

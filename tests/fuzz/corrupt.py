@@ -15,7 +15,6 @@ import sys
 import traceback
 import warnings
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 from compiler.errors import InputError
@@ -23,6 +22,7 @@ from compiler.pipeline import compile_model
 from tests.compiling import make_config
 from tests.corpus import CORPUS
 from tests.fuzz.damage import Victim
+from tests.fuzz.reader_targets import small_network
 
 CPU_SECONDS = 5
 MEMORY_BYTES = 2 << 30
@@ -54,7 +54,7 @@ def outcome_under_caps(data):
         finally:
             os._exit(0)
     os.close(writing)
-    with open(reading) as pipe:
+    with os.fdopen(reading) as pipe:
         kind, _, particulars = pipe.read().partition(" ")
     _, status, usage = os.wait4(child, 0)
     if not kind:
@@ -62,24 +62,22 @@ def outcome_under_caps(data):
     return kind, particulars, usage.ru_utime + usage.ru_stime
 
 
-def small_models():
-    models = {}
-    for path in sorted(path for folder in ("operators", "suite", "edge") for path in CORPUS.glob(f"{folder}/*.tflite")):
-        with suppress(InputError):
-            if path.stat().st_size <= _LARGEST_MODEL_BYTES:
-                models[path.stem] = Victim(path.read_bytes())
-    return models
+def small_real_models():
+    paths = sorted(path for folder in ("operators", "suite", "edge") for path in CORPUS.glob(f"{folder}/*.tflite"))
+    return [path for path in paths if path.stat().st_size <= _LARGEST_MODEL_BYTES and b"TFL3" in path.read_bytes()]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path, help="by default, the small models of the corpus")
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="a folder for the files that fail")
     options = parser.parse_args()
-    if not (models := small_models()):
+    models = {path.stem: Victim(path.read_bytes()) for path in options.models or small_real_models()}
+    if not models:
         sys.exit(f"There is no model corpus at {CORPUS}. Set MICROKILN_CORPUS.")
-    outcome_of(min((model.data for model in models.values()), key=len))  # loads what every child needs
+    compile_model(small_network(), make_config())  # loads what every child needs
     tally, times = Counter(), []
     for seed in range(options.first, options.first + options.count):
         name = list(models)[seed % len(models)]

@@ -1,0 +1,83 @@
+"""For each reader: what must hold of any bytes that it accepts, and sound inputs for a fuzzer to start from."""
+
+import json
+
+from compiler.errors import InputError
+from compiler.pipeline import compile_model
+from compiler.sim.commands import read_payload
+from compiler.sim.stream import decode_stream
+from compiler.sim.timing import time_payload
+from compiler.target.boards import BOARDS
+from compiler.target.ini import presets_as_ini
+from compiler.target.memories import default_target
+from compiler.target.settings import config_to_json, read_config
+from compiler.tflite.model import NPU_OPERATOR
+from compiler.tflite.outline import outline
+from compiler.tflite.reader import read_model
+from compiler.tflite.validate import validate
+from compiler.tflite.writer import write_model
+from examples.builder import ModelBuilder
+from tests.compiling import make_config
+from tests.corpus import CORPUS
+from tests.target.test_typed_configs import CHANGES
+
+_LARGEST_SAMPLE_BYTES = 4096
+
+
+def attempt(read, data):
+    """Whether the reader took it."""
+    try:
+        read(data)
+    except InputError as error:
+        assert error.message.isprintable(), error.message
+        return False
+    return True
+
+
+def small_network():
+    builder = ModelBuilder()
+    x = builder.conv(builder.pad(builder.input((1, 6, 6, 3)), [(0, 0), (1, 0), (0, 1), (0, 0)]), 4, activation="RELU")
+    x = builder.pool("AVERAGE_POOL_2D", builder.binary("ADD", x, builder.depthwise(x)))
+    return builder.build(builder.unary("TANH", builder.dense(builder.reshape(x, (1, 36)), 5)))
+
+
+def _model(data):
+    counts, model = outline(data), read_model(data)
+    assert counts.tensors == sum(len(graph.tensors) for graph in model.subgraphs)
+    validate(model)
+    written = write_model(model)
+    assert write_model(read_model(written)) == written
+
+
+def _models():
+    real = (path for path in sorted(CORPUS.glob("*/*.tflite")) if path.stat().st_size <= _LARGEST_SAMPLE_BYTES)
+    return [small_network(), *(path.read_bytes() for path in real)]
+
+
+def _config(data):
+    config = read_config(data).config
+    assert read_config(json.dumps(config_to_json(config)).encode()).config == config
+
+
+def _configs():
+    require = {"max_flash": "1MB", "max_inference_ms": "5ms", "cpu_kernels": ["SOFTMAX"]}
+    resolved = (config_to_json(read_config(None, {"board": board, "require": require}).config) for board in BOARDS)
+    typed = (change(clean) for clean, change in (case.values for case in CHANGES))
+    shared = (text.replace("Board", "Ethos_U55_High_End_Embedded").replace("=Axi1", "=Axi0") for text in typed)
+    return [text.encode() for text in (presets_as_ini(), *map(json.dumps, resolved), *shared)]
+
+
+def _stream(data):
+    accelerator, commands = read_payload(data)
+    assert decode_stream(commands, accelerator, 0).size_bytes == len(commands)
+    assert time_payload(data, default_target(accelerator)) >= 0
+
+
+def _streams():
+    for accelerator in ("ethos-u55-32", "ethos-u55-128", "ethos-u65-256"):
+        compiled = compile_model(small_network(), make_config(accelerator, verify=False)).artifacts["model.tflite"]
+        (graph,) = read_model(compiled).subgraphs
+        yield from (graph.tensors[each.inputs[0]].data for each in graph.operators if each.label == NPU_OPERATOR)
+
+
+TARGETS = {"model": (_model, _models), "config": (_config, _configs), "stream": (_stream, _streams)}

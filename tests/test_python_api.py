@@ -1,0 +1,63 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import compiler
+from compiler import InputError, compile_tflite
+from tests.fuzz.reader_targets import small_network
+
+ROOT = Path(__file__).parents[1]
+MODEL = small_network()
+
+
+def test_a_model_and_a_config_may_come_in_any_form(tmp_path):
+    (tmp_path / "net.tflite").write_bytes(MODEL)
+    (tmp_path / "config.json").write_text('{"accelerator": "ethos-u55-32"}')
+    results = [
+        compile_tflite(MODEL, {"accelerator": "ethos-u55-32"}),
+        compile_tflite(tmp_path / "net.tflite", str(tmp_path / "config.json")),
+        compile_tflite(bytearray(MODEL), b'{"accelerator": "ethos-u55-64"}', accelerator="ethos-u55-32"),
+    ]
+    assert len({result.artifacts["model.tflite"] for result in results}) == 1
+    assert (results[0].summary["accelerator"], results[0].summary["verification"]) == ("ethos-u55-32", "exact")
+
+
+def test_the_config_s_warnings_are_handed_on():
+    assert "No accelerator" in compile_tflite(MODEL, verify=False).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "code"),
+    [
+        ("absent.tflite", {}, "invalid_input"),
+        (b"<html>", {}, "not_a_tflite_model"),
+        (MODEL, {"sram_limt": 1}, "invalid_config"),
+        (MODEL, {"system": object()}, "invalid_config"),
+        (MODEL, {"sram_limit": 16}, "sram_limit_too_small"),
+    ],
+    ids=range(5),
+)
+def test_a_caller_s_mistake_is_an_input_error(model, keys, code):
+    with pytest.raises(InputError) as caught:
+        compile_tflite(model, **keys)
+    assert caught.value.code == code
+
+
+def test_the_package_offers_three_names_and_loads_nothing_else():
+    assert compiler.__all__ == ["InputError", "MicrokilnError", "compile_tflite"]
+    script = "import sys, compiler; print(*sorted(m for m in sys.modules if m.startswith(('compiler', 'numpy'))))"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT).split() == [
+        b"compiler",
+        b"compiler.errors",
+    ]
+
+
+def test_the_manual_s_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("examples").mkdir()
+    Path("examples/kws.tflite").write_bytes(MODEL)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)[1], {})
+    assert b"ethos-u" in Path("kws_npu.tflite").read_bytes()
