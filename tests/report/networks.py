@@ -7,11 +7,11 @@ from tests import control_flow, stateful
 from tests.compiling import compiled
 
 
-def residual(size=24, width=48):
+def residual(height=24, channels=48):
     """Its wide middle gives a choice of plans, with cascades in the small ones."""
     builder = ModelBuilder()
-    x = builder.conv(builder.input((1, size, size, 3)), 16, activation="RELU")
-    wide = builder.depthwise(builder.conv(x, width, (1, 1), activation="RELU6"))
+    x = builder.conv(builder.input((1, height, 24, 3)), 16, activation="RELU")
+    wide = builder.depthwise(builder.conv(x, channels, (1, 1), activation="RELU6"))
     x = builder.binary("ADD", x, builder.conv(wide, 16, (1, 1)))
     return builder.build(builder.conv(x, 32, stride=(2, 2)))
 
@@ -31,7 +31,8 @@ def streaming():
 
 def idle():
     builder = ModelBuilder()
-    return builder.build(builder.input((1, 8)))
+    builder.inputs.append(builder.tensor((1, 8), None, name=""))
+    return builder.build(*builder.inputs)
 
 
 CASES = {

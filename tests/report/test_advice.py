@@ -168,14 +168,14 @@ def test_seventeen_channels_are_told_what_sixteen_would_save():
     assert not advice_of(even, "odd_channels")
 
 
-def test_layers_that_leave_the_macs_idle_are_named_with_what_half_their_channels_save():
+def test_layers_that_leave_the_macs_idle_are_named_with_what_half_their_pixels_save():
     def depthwise_cycles(outcome):
         return outcome.report("performance")["layers"][2]["cycles"]
 
-    wide, narrow = (quickly(residual(width=width), memory_mode="Sram_Only") for width in (96, 48))
-    advice = advice_of(wide, "idle_macs")
+    tall, short = (quickly(residual(height, 96), memory_mode="Sram_Only") for height in (16, 8))
+    advice = advice_of(tall, "idle_macs")
     assert advice["text"].startswith("DEPTHWISE_CONV_2D takes")
-    gained = (depthwise_cycles(wide) - depthwise_cycles(narrow)) / wide.summary["cycles"]
+    gained = (depthwise_cycles(tall) - depthwise_cycles(short)) / tall.summary["cycles"]
     assert gained == pytest.approx(advice["gain"], abs=0.02)
 
 

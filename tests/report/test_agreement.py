@@ -147,7 +147,8 @@ def assert_page_agrees(page, allocation, performance):
     )
     boxes = [box for box in picture.find("rect", "box") if box.find("title")]
     for box, buffer in zip(boxes, arena, strict=True):
-        assert box.text.startswith(f"{buffer['name']}\n{buffer['size_bytes']:,} bytes at 0x{buffer['address']:x}")
+        name = buffer["name"] or "(unnamed)"
+        assert box.text.startswith(f"{name}\n{buffer['size_bytes']:,} bytes at 0x{buffer['address']:x}")
         drawn = 1 - box.share("y") - box.share("height"), box.share("height")
         expected = buffer["address"] / allocation["arena_bytes"], buffer["size_bytes"] / allocation["arena_bytes"]
         assert drawn == pytest.approx(expected, abs=2e-5)

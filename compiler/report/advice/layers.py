@@ -1,5 +1,6 @@
 """Advice that takes a change to the network or to the board."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -17,11 +18,11 @@ _IN_THE_NPU = ("macs", "weight_decoding", "output")
 _LEAST_SPARED, _LEAST_PADDING, _LEAST_IDLING = 0.1, 0.05, 0.2
 _LOW_UTILISATION = 0.25
 _WHY_IDLE = {
-    "macs": "their channels and kernels fill only part of the array",
+    "macs": "the channels and kernel fill only part of the array",
     "weight_decoding": "each weight is used too few times to hide its decoding",
-    "output": "the output stage sets their pace",
-    "axi0": "they wait for their data",
-    "axi1": "they wait for their data",
+    "output": "the output stage sets the pace",
+    "axi0": "it waits for data",
+    "axi1": "it waits for data",
 }
 
 
@@ -38,7 +39,11 @@ def slow_constants(facts: Facts) -> Iterator[Advice]:
         return
     worst = max(performance["layers"], key=lambda layer: layer["cycles_by_bound"].get(port, 0))
     memory, moved = MEMORY_NAMES[performance["traffic"][port]["memory"]], performance["traffic"][port]
-    what = "weights" if target.port(Region.ARENA) != target.port(Region.CONSTANTS) else "weights and feature maps"
+    what = (
+        "weights and tables"
+        if target.port(Region.ARENA) != target.port(Region.CONSTANTS)
+        else "weights and feature maps"
+    )
     saved, share = time_of(spared, performance), spared / cycles
     text = (
         f"{percent(waiting, cycles)} of the NPU's time is spent waiting for {memory}, to move "
@@ -93,7 +98,7 @@ def odd_channels(facts: Facts) -> Iterator[Advice]:
 def idle_macs(facts: Facts) -> Iterator[Advice]:
     """The type of operator that takes longest while leaving the MAC array mostly idle."""
     target, performance = facts.config.target, facts.performance
-    # Fewer channels would not cut the overhead, and waiting for constants has advice of its own.
+    # Smaller layers would not cut the overhead, and waiting for constants has advice of its own.
     bounds = _WHY_IDLE.keys() - {None if target.is_sram(Region.CONSTANTS) else f"axi{target.port(Region.CONSTANTS)}"}
     idle: dict[str, list[Report]] = defaultdict(list)
     for layer in performance["layers"]:
@@ -113,7 +118,7 @@ def idle_macs(facts: Facts) -> Iterator[Advice]:
         state = f"with the MAC array {percent(macs, cycles * target.accelerator.macs)} busy, since {why}"
     text = (
         f"{worst['type']} takes {percent(cycles, performance['cycles'])} of the time, in "
-        f"{counted(len(layers), 'layer')}, {state}. Half the channels there would save about "
+        f"{counted(len(layers), 'layer')}, {state}. {_halved(worst)} there would save about "
         f"{time_of(cycles / 2, performance)}; the slowest is {wording.operator(worst)}, "
         f"at {wording.shape(worst['output_shape'])}."
     )
@@ -135,6 +140,13 @@ def largest_weights(facts: Facts) -> Iterator[Advice]:
             f"{size(largest / 2)}."
         )
         yield Advice("largest_weights", "flash", largest / 2 / flash, text)
+
+
+def _halved(layer: Report) -> str:
+    """What takes half the time. Half the channels need not, since they are padded."""
+    if layer["bound"] == "weight_decoding":
+        return "Half the weights"
+    return "Half the pixels" if math.prod(layer["output_shape"][1:-1]) > 1 else "Half the values"
 
 
 def _named(layer: Report) -> str:

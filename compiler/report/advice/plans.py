@@ -10,6 +10,7 @@ from compiler.target.boards import BOARDS
 
 _WORTH_SAYING = 0.1  # the share of time or of SRAM that must be saved
 _TIME_WEIGHT = 3  # less SRAM is advised only where each 1% of time buys 3% of it
+_MOST_SLOWING = 1.25  # and only up to this
 _DOUBT = 1.05  # by how much a point that was not simulated may prove slower
 
 
@@ -41,11 +42,12 @@ def smaller_plan(facts: Facts) -> Iterator[Advice]:
     def cost(point: Report) -> float:
         return float(point["sram_bytes"] * point["cycles"] ** _TIME_WEIGHT)
 
+    slowest = min(_deadline(facts), _MOST_SLOWING * cycles)
     # A plan with no SRAM at all would win at any price in time.
     points = [
         point
         for point in facts.performance["tradeoff"]
-        if 0 < point["sram_bytes"] < sram * (1 - _WORTH_SAYING) and _cautious_cycles(point) <= _deadline(facts)
+        if 0 < point["sram_bytes"] < sram * (1 - _WORTH_SAYING) and _cautious_cycles(point) <= slowest
     ]
     if points and cost(point := min(points, key=cost)) < cost(facts.summary):
         saved, lost = sram - point["sram_bytes"], point["cycles"] - cycles

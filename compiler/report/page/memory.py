@@ -5,7 +5,19 @@ from itertools import accumulate, groupby
 
 from compiler.report import wording
 from compiler.report.page.markup import Content, Html, tag, tooltip
-from compiler.report.page.parts import Ticks, byte_ticks, chart, legend, marker, name, number, section, table, ticks
+from compiler.report.page.parts import (
+    UNNAMED,
+    Ticks,
+    byte_ticks,
+    chart,
+    legend,
+    marker,
+    name,
+    number,
+    section,
+    table,
+    ticks,
+)
 from compiler.report.summary import Report
 from compiler.report.wording import MEMORY_NAMES, counted, duration, percent, size
 
@@ -150,7 +162,7 @@ def _box(buffer: Report, top: int, timeline: _Timeline, is_covered: bool) -> Con
     start, width = timeline.span(first, last)
     address, size_bytes, colour = buffer["address"], buffer["size_bytes"], _colour(buffer)
     notes = tooltip(
-        buffer["name"],
+        buffer["name"] or UNNAMED,
         f"{size_bytes:,} bytes at 0x{address:x}: {_MEANINGS[colour]}"
         + f", {buffer['format']}" * bool(buffer["format"]),
         f"{buffer['padding_bytes']:,} bytes are padding" if buffer["padding_bytes"] else "",
@@ -214,7 +226,9 @@ def _strip(buffers: list[Report]) -> Content:
     for (label, colour), slices in groupby(buffers, lambda buffer: (buffer["name"], _colour(buffer))):
         first, *rest = slices
         size_bytes = first["size_bytes"] + sum(buffer["size_bytes"] for buffer in rest)
-        notes = tooltip(label, f"{size_bytes:,} bytes at 0x{first['address']:x} ({percent(size_bytes, total)})")
+        notes = tooltip(
+            label or UNNAMED, f"{size_bytes:,} bytes at 0x{first['address']:x} ({percent(size_bytes, total)})"
+        )
         x, width = start / total, size_bytes / total
         pieces.append(tag("rect", notes, x=x, width=width, height="100%", class_=f"box {colour}"))
         pieces.append(_label(size_bytes, x, width, 0.5))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from compiler.report.page.markup import Content, Html, prose, tag
 from compiler.report.summary import Report
 
+UNNAMED = "(unnamed)"
 Ticks = Iterable[tuple[float, str]]  # each with its place, from 0 to 1
 
 
@@ -38,7 +39,7 @@ def meter(share: float, colour: str = "") -> Html:
 
 def name(text: str) -> Html:
     """A user's name for something, which may be long, or run from right to left."""
-    return tag("bdi", text, class_="name")
+    return tag("bdi", text or UNNAMED, class_="name")
 
 
 def number(layer: Report) -> str:
