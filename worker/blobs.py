@@ -19,7 +19,8 @@ from worker.records import StoredArtifact
 from worker.store import STORE, Store
 
 _FOLDERS = ("uploads/", "artifacts/", "jobs/")  # the last is from format 1
-_WRITERS = 16
+_SMALL_BYTES = 256 * 1024
+_WRITERS = 4
 _BATCH = 200
 
 
@@ -33,22 +34,37 @@ class Blobs:
         self._store = store
 
     def put_upload(self, data: bytes, digest: str) -> str:
-        key = f"uploads/{digest}.{uuid4().hex}"
+        key = _new_key("uploads", digest)
         self._store.put(key, data)
         return key
 
     def put_artifacts(self, files: Mapping[str, bytes]) -> dict[str, StoredArtifact]:
-        """All of them or none. They are written side by side, so that they wait for the disk or the network once."""
-        suffix = uuid4().hex
-        digests = {name: sha256(data).hexdigest() for name, data in files.items()}
-        keys = {name: f"artifacts/{digest}.{suffix}" for name, digest in digests.items()}
+        """All of them or none.
+
+        Each write waits for the disk or the network, so the small ones go in one file, and the rest side by side.
+        """
+        small = [name for name, data in files.items() if len(data) <= _SMALL_BYTES]
+        contents: dict[str, bytes] = {}
+        stored: dict[str, StoredArtifact] = {}
+        for names in filter(None, [small, *([name] for name in files if name not in small)]):
+            content = b"".join(files[name] for name in names)
+            key, offset = _new_key("artifacts", sha256(content).hexdigest()), 0
+            contents[key] = content
+            for name in names:
+                stored[name] = StoredArtifact(sha256(files[name]).hexdigest(), len(files[name]), key, offset)
+                offset += len(files[name])
         try:
             with ThreadPoolExecutor(_WRITERS) as writers:
-                list(writers.map(self._store.put, keys.values(), files.values()))
+                list(writers.map(self._store.put, contents, contents.values()))
         except OSError:
-            self.discard(keys.values())
+            self.discard(contents)
             raise
-        return {name: StoredArtifact(digests[name], len(data), keys[name]) for name, data in files.items()}
+        return {name: stored[name] for name in files}
+
+    def read_artifacts(self, artifacts: Mapping[str, StoredArtifact]) -> dict[str, bytes]:
+        names_by_key = {artifact.key: name for name, artifact in artifacts.items()}
+        contents = {key: self.read(key, name) for key, name in names_by_key.items()}
+        return {name: contents[each.key][each.offset : each.offset + each.bytes] for name, each in artifacts.items()}
 
     def read(self, key: str, name: str) -> bytes:
         if (data := self._store.get(key)) is None:
@@ -87,3 +103,7 @@ class Blobs:
     def _delete_unless_held(self, key: str) -> None:
         if not self._redis.exists(HOLDERS.format(key)):
             self._store.delete(key)
+
+
+def _new_key(folder: str, digest: str) -> str:
+    return f"{folder}/{digest}.{uuid4().hex}"

@@ -1,7 +1,7 @@
 """Jobs as their owners see them: found, listed, cancelled and deleted. `intake` makes them."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,8 +55,11 @@ class Jobs:
         return read_page(self.redis, smallest, load_wanted, limit, cursor)
 
     def artifact(self, job: JobRecord, name: str) -> bytes:
+        return self.artifacts(job, [name])[name]
+
+    def artifacts(self, job: JobRecord, names: Iterable[str]) -> dict[str, bytes]:
         try:
-            return self.blobs.read(job.artifacts[name].key, name)
+            return self.blobs.read_artifacts({name: job.artifacts[name] for name in names})
         except DataMissingError:
             self.find(job.owner, job.id)  # it may just have been deleted
             if job.run:

@@ -31,6 +31,7 @@ class StoredArtifact:
     sha256: str
     bytes: int
     key: str
+    offset: int = 0  # small artifacts share a file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +131,7 @@ def decode(kind: type[Record], stored: bytes | str) -> Record:
             entry["key"] = f"jobs/{members['id']}/{entry['sha256']}"
     members["steps"] = [(status, stage) for status, stage in members.get("steps", ())]
     members["artifacts"] = {
-        name: StoredArtifact(entry["sha256"], entry["bytes"], entry["key"])
+        name: StoredArtifact(entry["sha256"], entry["bytes"], entry["key"], entry.get("offset", 0))
         for name, entry in members.get("artifacts", {}).items()
     }
     return kind(**{field.name: members[field.name] for field in fields(kind) if field.name in members})

@@ -9,9 +9,12 @@ from worker.database import text
 from worker.records import RecordFormatError
 from worker.runs import Runs
 
+LOOKS = 3  # a heartbeat apart, so that a healthy worker has beaten in between
+Suspect = tuple[str, str, str]  # a run's status, ticket and id
+
 
 class Recovery:
-    """Acts on what two looks in a row have seen.
+    """Acts on what several looks in a row have seen.
 
     One would not do: a ticket is in neither place for a moment after a worker takes it, and a Redis that was away comes
     back with the leases of healthy workers expired.
@@ -21,18 +24,19 @@ class Recovery:
         self._redis = redis
         self._runs = runs
         self._tries = tries
-        self._suspects: set[tuple[str, str, str]] = set()
+        self._sightings: dict[Suspect, int] = {}
 
     def look(self) -> None:
-        earlier, self._suspects = self._suspects, set()  # a look that fails starts the count again
         suspects = self._unleased() | self._undelivered()
-        for status, ticket, run_id in suspects & earlier:
-            with suppress(RecordFormatError):  # a newer worker's to look after
-                self._recover(status, ticket, run_id)
-        self._suspects = suspects
+        self._sightings = {suspect: self._sightings.get(suspect, 0) + 1 for suspect in suspects}
+        for suspect, count in self._sightings.items():
+            if count >= LOOKS:
+                with suppress(RecordFormatError):  # a newer worker's to look after
+                    self._recover(*suspect)
 
     def forget(self) -> None:
-        self._suspects = set()
+        """After an outage, the count starts again."""
+        self._sightings = {}
 
     def _recover(self, status: str, ticket: str, run_id: str) -> None:
         run = self._runs.get(run_id)
@@ -43,12 +47,12 @@ class Recovery:
         else:
             self._runs.requeue(run, "it had dropped out of the queue")
 
-    def _unleased(self) -> set[tuple[str, str, str]]:
+    def _unleased(self) -> set[Suspect]:
         running = [(text(ticket), text(run_id)) for ticket, run_id in self._redis.hgetall(database.RUNNING).items()]
         leases = self._redis.mget([database.LEASE.format(ticket) for ticket, _ in running]) if running else []
         return {("running", *entry) for entry, lease in zip(running, leases, strict=True) if lease is None}
 
-    def _undelivered(self) -> set[tuple[str, str, str]]:
+    def _undelivered(self) -> set[Suspect]:
         queue = self._runs.queue.key
         with self._redis.pipeline() as snapshot:
             snapshot.hlen(database.QUEUED)

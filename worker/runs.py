@@ -25,7 +25,7 @@ from worker.problems import Problem, problem
 from worker.records import RunRecord, Step, StoredArtifact, encode, epoch_seconds, now
 from worker.settings import JOB_TRIES
 
-LEASE_SECONDS = 12  # a run counts as lost once its worker has been silent for this long
+LEASE_SECONDS = 10  # a run counts as lost once its worker has been silent for this long
 _TASK = "worker.execution.run_job"  # for RQ's tools to show: a worker never imports what Redis names
 
 

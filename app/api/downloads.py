@@ -21,10 +21,10 @@ def artifact_response(jobs: Jobs, job: JobRecord, name: str) -> Response:
 def archive_response(jobs: Jobs, job: JobRecord) -> Response:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name in job.artifacts:
+        for name, data in jobs.artifacts(job, job.artifacts).items():
             entry = zipfile.ZipInfo(name)  # with no date, so that equal artifacts give an equal archive
             entry.external_attr = 0o100644 << 16
-            archive.writestr(entry, jobs.artifact(job, name), archive.compression)
+            archive.writestr(entry, data, archive.compression)
     return _download(buffer.getvalue(), "artifacts.zip", ZIP)
 
 

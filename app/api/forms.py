@@ -1,7 +1,7 @@
 """Reading a multipart form that holds a model."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import Request
@@ -18,6 +18,8 @@ MULTIPART = "multipart/form-data"
 MODEL_FIELD = {"type": "string", "format": "binary", "description": "a quantised .tflite file"}
 _HOW = "With curl: -F model=@model.tflite"
 _MAX_NAME_CHARS = 255
+_URL_ENCODED = "application/x-www-form-urlencoded"
+_MAX_URL_ENCODED_BYTES = 2**20
 
 Field = UploadFile | str
 
@@ -27,10 +29,20 @@ def form_schema(properties: Mapping[str, Any], required: Sequence[str] = ()) -> 
     return schema | {"required": list(required)} if required else schema
 
 
-def open_form(request: Request) -> AbstractAsyncContextManager[FormData]:
-    if not request.headers.get("content-type", "").lower().startswith(MULTIPART):
+@asynccontextmanager
+async def open_form(request: Request) -> AsyncIterator[FormData]:
+    media_type = request.headers.get("content-type", "").lower()
+    if not media_type.startswith(MULTIPART) and not await _is_form_by_id(request, media_type):
         raise ApiError(415, "unsupported_media_type", f"Send the model as {MULTIPART}. {_HOW}")
-    return request.form(max_files=16, max_fields=256, max_part_size=MAX_CONFIG_BYTES)
+    async with request.form(max_files=16, max_fields=256, max_part_size=MAX_CONFIG_BYTES) as form:
+        yield form
+
+
+async def _is_form_by_id(request: Request, media_type: str) -> bool:
+    """Libraries URL-encode a form that has no file. But curl gives that type to a bare model too."""
+    length = request.headers.get("content-length", "")
+    is_short = length.isdecimal() and int(length) <= _MAX_URL_ENCODED_BYTES
+    return media_type.startswith(_URL_ENCODED) and is_short and b"&model_id=" in b"&" + await request.body()
 
 
 def read_fields(form: FormData, repeatable: Sequence[str] = ()) -> dict[str, Field]:

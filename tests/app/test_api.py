@@ -155,7 +155,9 @@ def test_wrong_requests_are_problems(client):
         assert_problem(client.get(f"/v1/jobs?{query}"), 422, "invalid_request", query.partition("=")[0])
     assert_problem(client.get("/v2"), 404, "not_found")
     assert_problem(client.get("/v1/compile"), 405, "method_not_allowed")
-    assert_problem(client.post("/v1/jobs", content=MODEL), 415, "unsupported_media_type", "-F model=@")
+    for headers in ({}, {"Content-Type": "application/x-www-form-urlencoded"}):
+        response = client.post("/v1/jobs", content=MODEL, headers=headers)
+        assert_problem(response, 415, "unsupported_media_type", "-F model=@")
     assert_problem(client.post("/v1/jobs", files=[("model", MODEL)] * 2), 422, "invalid_request", "twice")
     for content_type in ("multipart/form-data", "multipart/form-data; boundary=b"):
         response = client.post("/v1/jobs", content=b"no parts", headers={"Content-Type": content_type})

@@ -207,6 +207,8 @@ def test_a_model_is_uploaded_once_and_compiled_by_id(client):
     job = post(client, accept="application/json", model=None, model_id=model["id"], accelerator="ethos-u55-32").json()
     assert (job["model_name"], job["model_sha256"]) == ("a file", model["sha256"])
     assert job["summary"]["accelerator"] == "ethos-u55-32"
+    url_encoded = client.post("/v1/jobs", data={"accelerator": "ethos-u55-32", "model_id": model["id"]}).json()
+    assert url_encoded["cached"]
     assert client.delete(url).status_code == 204
     assert client.get(job["artifacts"]["model.tflite"]["url"]).is_success
     for response in (client.get(url), client.delete(url), submit(client, model=None, model_id=model["id"])):

@@ -9,6 +9,7 @@ from worker.sweeper import sweep
 
 FOREVER = 10**9  # seconds of retention
 FILES = {"model.tflite": b"compiled", "commands.txt": b"commands"}
+STORED = b"compiledcommands"  # the one file that holds them
 
 
 def submit(jobs, model=b"model", owner=LOCAL, config=None, queue_depth=1000, **options):

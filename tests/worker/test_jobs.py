@@ -10,6 +10,7 @@ from redis.client import Pipeline
 
 from tests.worker.by_hand import (
     FILES,
+    STORED,
     assert_nothing_is_left,
     compiled,
     current,
@@ -25,10 +26,8 @@ from worker.jobs import Jobs
 from worker.keys import LOCAL
 from worker.listing import JobFilter
 from worker.problems import RefusalError, problem
-from worker.recovery import Recovery
+from worker.recovery import LOOKS, Recovery
 from worker.runs import Outcome, advanced
-
-CONTENTS = sorted(FILES.values())
 
 
 def at_once(count, action):
@@ -64,7 +63,7 @@ def test_a_try_that_was_given_up_changes_nothing(jobs):
     assert files_after_sweep(jobs) == [b"model"]
 
 
-def test_recovery_takes_two_looks_and_only_what_is_lost(jobs):
+def test_recovery_takes_several_looks_in_a_row_and_only_what_is_lost(jobs):
     leased, unleased, taken, waiting = (submit(jobs, bytes([number])) for number in range(4))
     start_next(jobs)
     jobs.redis.delete(database.LEASE.format(start_next(jobs).ticket))
@@ -74,7 +73,10 @@ def test_recovery_takes_two_looks_and_only_what_is_lost(jobs):
         return [(job.status, job.crashes) for job in (current(jobs, job) for job in (leased, unleased, taken, waiting))]
 
     recovery = Recovery(jobs.redis, jobs.runs, tries=2)
-    recovery.look()
+    for _ in range(2):
+        recovery.forget()
+        for _ in range(LOOKS - 1):
+            recovery.look()
     assert (states(), jobs.queue_depth()) == ([("running", 0)] * 2 + [("queued", 0)] * 2, 1)
     recovery.look()
     assert states() == [("running", 0), ("queued", 1), ("queued", 0), ("queued", 0)]
@@ -88,8 +90,8 @@ def test_a_run_that_keeps_losing_its_worker_fails_with_the_reason(jobs):
         run = advanced(start_next(jobs), ["schedule"])
         jobs.runs.report(run)
         jobs.redis.delete(database.LEASE.format(run.ticket))
-        recovery.look()
-        recovery.look()
+        for _ in range(LOOKS):
+            recovery.look()
     error = current(jobs, job).error
     assert error["code"] == "job_crashed"
     assert "try 3 of 3 (MICROKILN_JOB_TRIES), in stage schedule: its worker was lost" in error["detail"]
@@ -195,7 +197,7 @@ def test_files_go_with_the_last_job_that_shares_them(jobs):
     first, hit, afresh = compiled(jobs), submit(jobs), compiled(jobs, use_cache=False)
     for job in (first, afresh):
         jobs.delete(LOCAL, job.id)
-    assert files_after_sweep(jobs) == CONTENTS
+    assert files_after_sweep(jobs) == [STORED]
     assert jobs.artifact(current(jobs, hit), "model.tflite") == b"compiled"
     jobs.delete(LOCAL, hit.id)
     assert_nothing_is_left(jobs)
@@ -209,7 +211,7 @@ def test_a_deleted_model_lasts_until_its_jobs_have_run(jobs):
     with pytest.raises(RefusalError, match="no model"):
         submit(jobs, model, use_cache=False)
     succeed(jobs, start_next(jobs))
-    assert files_after_sweep(jobs) == CONTENTS
+    assert files_after_sweep(jobs) == [STORED]
     assert submit(jobs, b"model").artifacts == current(jobs, job).artifacts
 
 
@@ -256,24 +258,33 @@ def test_the_queue_takes_exactly_its_depth_and_a_full_one_still_shares(jobs):
     compiled(jobs)
     answers = at_once(12, lambda number: submit(jobs, bytes([number]), queue_depth=5))
     accepted = [number for number, answer in enumerate(answers) if answer != "queue_full"]
-    assert (len(accepted), jobs.queue_depth(), len(files_after_sweep(jobs))) == (5, 5, 5 + len(FILES))
+    assert (len(accepted), jobs.queue_depth(), len(files_after_sweep(jobs))) == (5, 5, 6)
     assert submit(jobs, queue_depth=5).cached
     assert submit(jobs, bytes([accepted[0]]), queue_depth=5).cached
     jobs.cancel(LOCAL, answers[accepted[1]].id)
     assert submit(jobs, b"new", queue_depth=5).status == "queued"
 
 
+def test_small_artifacts_share_a_file_and_each_reads_back(jobs):
+    files = {"a": b"small", "large": bytes(300_000), "empty": b"", "twin": bytes(300_000), "z": b"also small"}
+    job = submit(jobs)
+    succeed(jobs, start_next(jobs), files)
+    job = current(jobs, job)
+    assert list(jobs.artifacts(job, job.artifacts).items()) == list(files.items())
+    assert len(files_after_sweep(jobs)) == 3
+
+
 def test_artifacts_that_cannot_all_be_stored_leave_nothing(jobs, monkeypatch):
     put = jobs.store.put
 
-    def put_unless_commands(key, data):
-        if data == b"commands":
+    def put_unless_small(key, data):
+        if data == STORED:
             raise OSError(28, "No space left on device")
         put(key, data)
 
-    monkeypatch.setattr(jobs.store, "put", put_unless_commands)
+    monkeypatch.setattr(jobs.store, "put", put_unless_small)
     with pytest.raises(OSError, match="No space"):
-        jobs.blobs.put_artifacts(FILES)
+        jobs.blobs.put_artifacts(FILES | {"large": bytes(300_000)})
     assert files_after_sweep(jobs) == []
 
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from tests.worker.by_hand import FILES, assert_nothing_is_left, compiled, current, files_after_sweep, submit
+from tests.worker.by_hand import STORED, assert_nothing_is_left, compiled, current, files_after_sweep, submit
 from tests.worker.services import eventually
 from worker.keys import LOCAL
 from worker.processes import running_workers
@@ -23,7 +23,7 @@ def test_finished_jobs_expire_and_unfinished_ones_never_do(jobs, days_pass):
     finished, cancelled, queued = compiled(jobs), submit(jobs, b"cancelled"), submit(jobs, b"queued")
     jobs.cancel(LOCAL, cancelled.id)
     days_pass(6)
-    assert files_after_sweep(jobs, 7 * DAY) == sorted([*FILES.values(), b"queued"])
+    assert files_after_sweep(jobs, 7 * DAY) == [STORED, b"queued"]
     days_pass(8)
     assert files_after_sweep(jobs, 7 * DAY) == [b"queued"]
     assert [bool(current(jobs, job)) for job in (finished, cancelled, queued)] == [False, False, True]

@@ -217,14 +217,15 @@ def test_a_peer_takes_over_from_a_killed_worker(own_rig):
     assert (job.status, job.crashes) == ("succeeded", 1)
 
 
-def test_a_job_imports_nothing_after_its_fork():
+def test_a_job_loads_no_code_and_no_template_after_its_fork():
+    """That would cost each job time, and after an upgrade on disk it would mix two releases."""
     code = """
 import sys
 from worker import horse, rq_worker, settings
 rq_worker.preload()
-loaded = set(sys.modules)
-task = horse.Task(sys.stdin.buffer.read(), {}, None, settings.Limits())
+task, loaded = horse.Task(sys.stdin.buffer.read(), {}, None, settings.Limits()), []
+sys.addaudithook(lambda event, arguments: loaded.append(arguments[0]) if event in ("import", "open") else None)
 outcome, _ = horse._compile_within_limits(task, lambda stage: None)
-print(outcome.summary["verification"], *sys.modules.keys() - loaded)
+print(outcome.summary["verification"], *loaded)
 """
     assert subprocess.check_output([sys.executable, "-c", code], input=small_model(), cwd=ROOT).split() == [b"exact"]
