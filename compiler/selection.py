@@ -12,14 +12,12 @@ from compiler.ir.buffer import Purpose
 from compiler.ir.graph import Graph
 from compiler.memory.plan import NpuOperator, Plan, Point, make_plan
 from compiler.npu.isa import Region
-from compiler.schedule.front import DOUBT, Candidate, Scheduler
+from compiler.schedule.front import Candidate, Scheduler
 from compiler.sim.timing import Timer
 from compiler.target.config import Config
 from compiler.tflite.model import Subgraph
 
 PERFORMANCE_MARGIN = 1.005  # `performance` takes the least SRAM that comes this close to the fewest cycles
-_CHEAP_FRONT_STEPS = 800  # a front with fewer steps in all is realised whole: small plans are estimated worst
-_DOUBT_AFTER_A_TIE = 1.12  # while smaller plans prove as fast, the search has underrated them: look further
 _NAMED_BUFFERS = 4
 
 
@@ -29,8 +27,6 @@ class _Contest:
         self._scheduler = Scheduler(graph, config.target, config.preserve_inputs, config.tensor_alignment)
         self.candidates = self._scheduler.front()
         self._realised: dict[Candidate, tuple[Point, Plan]] = {}
-        is_cheap = sum(each.steps for each in self.candidates) <= _CHEAP_FRONT_STEPS
-        self._doubt = math.inf if is_cheap else DOUBT
 
     def smallest(self) -> tuple[Point, Plan]:
         for candidate in self.candidates:
@@ -39,15 +35,16 @@ class _Contest:
         return min(self._realised.values(), key=lambda each: each[0])
 
     def fastest(self, limit: float) -> tuple[Point, Plan] | None:
+        """A candidate is passed over only for one that fits and is surely faster. That does not depend on the limit,
+        so it would not have won under any larger one either."""
         fitting: list[tuple[Point, Plan]] = []
-        least_estimate = fewest = cutoff = math.inf
+        cutoff = math.inf
         for candidate in sorted(self.candidates, key=lambda each: each.cycles):
-            could_win = candidate.cycles <= cutoff and candidate.least_sram_bytes <= limit
-            if could_win and (point := self._realise(candidate)[0]).sram_bytes <= limit:
+            could_win = candidate.least_cycles <= cutoff and candidate.least_sram_bytes <= limit
+            if could_win and self._realise(candidate)[0].sram_bytes <= limit:
                 fitting.append(self._realised[candidate])
-                least_estimate, fewest = min(least_estimate, max(candidate.cycles, 1)), min(fewest, point.cycles)
-                is_tied = point.cycles <= fewest * PERFORMANCE_MARGIN
-                cutoff = least_estimate * max(self._doubt, _DOUBT_AFTER_A_TIE * is_tied)
+                cutoff = min(cutoff, candidate.cycles * PERFORMANCE_MARGIN)
+        fewest = min((point.cycles for point, _ in fitting), default=0)
         near = (each for each in fitting if each[0].cycles <= fewest * PERFORMANCE_MARGIN)
         return min(near, key=lambda each: each[0], default=None)
 

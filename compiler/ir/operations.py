@@ -5,7 +5,7 @@ come out, and nothing of blocks, formats or addresses.
 """
 
 from collections.abc import Callable
-from dataclasses import astuple, field, replace
+from dataclasses import field, replace
 from enum import Enum, auto
 from functools import cached_property
 
@@ -93,6 +93,11 @@ class Filters:
     multipliers: NDArray[np.int64] = field(repr=False)
     shifts: NDArray[np.int64] = field(repr=False)
 
+    @cached_property
+    def transposed(self) -> "Filters":
+        """With rows as columns. Operations that share filters go on sharing them."""
+        return replace(self, weights=self.weights.swapaxes(1, 2))
+
     def channels(self, start: int, count: int) -> "Filters":
         part = slice(start, start + count)
         return Filters(self.weights[part], self.biases[part], self.multipliers[part], self.shifts[part])
@@ -153,18 +158,18 @@ class Operation:
 
     def map_views(self, change: Callable[[View], View]) -> "Operation":
         def changed(operand: Operand) -> Operand:
-            return replace(operand, view=change(operand.view))
+            return Operand(change(operand.view), operand.zero_point)
 
         ifm2 = changed(self.ifm2) if isinstance(self.ifm2, Operand) else self.ifm2
         return replace(self, ifm=changed(self.ifm), ifm2=ifm2, ofm=changed(self.ofm))
 
     def transposed(self) -> "Operation":
         """With rows as columns."""
-        order, filters = (1, 0, 2), self.filters
+        order, window = (1, 0, 2), self.window
         return replace(
             self.map_views(lambda view: view.permute(order)),
-            window=Window(*((x, y) for y, x in astuple(self.window))),
-            filters=filters and replace(filters, weights=filters.weights.swapaxes(1, 2)),
+            window=Window(window.taps[::-1], window.stride[::-1], window.dilation[::-1], window.pad_before[::-1]),
+            filters=self.filters and self.filters.transposed,
             mirrors=self.mirrors and self.mirrors.permute(order),
         )
 

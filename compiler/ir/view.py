@@ -78,7 +78,9 @@ class View:
         return View(self.tensor, self.shape[len(leading) :], self.strides[len(leading) :], offset)
 
     def permute(self, order: Sequence[int]) -> "View":
-        return replace(self, shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order))
+        return View(
+            self.tensor, tuple([self.shape[a] for a in order]), tuple([self.strides[a] for a in order]), self.offset
+        )
 
     def flip(self, axes: Iterable[int]) -> "View":
         """Walks these axes backwards."""

@@ -3,8 +3,6 @@
 from dataclasses import field
 
 from compiler.ir.operations import Filters
-from compiler.npu.weights.encoder import encode_stream
-from compiler.npu.weights.order import WeightOrder, reorder
 from compiler.npu.weights.scales import encode_scales
 from compiler.records import record
 
@@ -19,6 +17,6 @@ class EncodedWeights:
     scale_bytes: int
 
     @classmethod
-    def of(cls, filters: Filters, order: WeightOrder) -> "EncodedWeights":
+    def of(cls, filters: Filters, stream: bytes) -> "EncodedWeights":
         scales = encode_scales(filters.biases, filters.multipliers, filters.shifts)
-        return cls(scales + encode_stream(reorder(filters.weights, order)), len(scales))
+        return cls(scales + stream, len(scales))

@@ -5,6 +5,7 @@ It is built without looking at the limit, so a larger limit only ever adds candi
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 from compiler.integers import round_up
@@ -24,8 +25,13 @@ from compiler.schedule.timeline import Outcome, Run, Timeline
 from compiler.schedule.weights import depth_slices
 from compiler.target.memories import Target
 
-DOUBT = 1.035  # by how much the search may misjudge one large candidate beside another
+# By how much the search may overrate one candidate's cycles beside another's: a share of them, and for each step a
+# refill of the pipeline with the memory's latencies, since only final addresses tell whether that shows.
+_CYCLES_DOUBT, _STEP_DOUBT_CYCLES = 0.01, 90
+_SMALL_FRONT_STEPS = 800  # a front with no more in all is cheap to time whole, and small plans are estimated worst
 _HUGE_STEPS = 2000
+# Each candidate that could win is emitted and timed, so those that are too close to tell apart count as one.
+_LEAST_GAIN, _LEAST_HUGE_GAIN, _LEAST_SAVING = 1.003, 1.035, 1.005
 _NEAR_ENOUGH = 1.002  # of the fewest cycles: more SRAM is not tried beyond this
 _SMALLEST_STEP_BYTES = 128
 _LARGEST_STEP, _LARGEST_CACHE_STEP = 0.12, 1.0  # of the budget
@@ -48,6 +54,7 @@ class Candidate:
     arena: Arena
     budget: int  # bytes of the region where weights are staged, feature maps included
     cycles: float  # the search's estimate
+    least_cycles: float  # what it might come down to, beside other candidates' estimates
     steps: int
     sram_bytes: int  # a bound once it is encoded, unless the constants are in SRAM too
     least_sram_bytes: int  # what encoding might bring it down to
@@ -70,13 +77,10 @@ class Scheduler:
         cuts = Cuts(self._flows, self._prices)
         cached = staging_region(self._target) == Region.FAST_SCRATCH
         found = list(self._with_cache(cuts) if cached else self._in_one_arena(cuts))
-        front: list[Candidate] = []
-        for candidate in sorted(found, key=lambda each: (each.sram_bytes, each.cycles)):
-            # Huge plans take seconds each to emit, so those that are too close to tell apart count as one.
-            is_huge = bool(front) and max(candidate.steps, front[-1].steps) > _HUGE_STEPS
-            if not front or candidate.cycles * (DOUBT if is_huge else 1) < front[-1].cycles:
-                front.append(candidate)
-        return front
+        front = _unbeaten(sorted(found, key=lambda each: (each.sram_bytes, each.cycles)), 1)
+        if sum(each.steps for each in front) <= _SMALL_FRONT_STEPS:
+            return [replace(each, least_cycles=0) for each in front]
+        return _thinned(front)
 
     def _in_one_arena(self, cuts: Cuts) -> Iterator[Candidate]:
         floor, ceiling = cuts.least_bytes(), cuts.uncut_bytes
@@ -93,7 +97,7 @@ class Scheduler:
             tried = [self._candidate(arena, budget) for arena in dict.fromkeys(rivals)]
             yield from tried
             leader = min(tried, key=lambda each: (each.budget > budget, each.cycles))
-            if leader.cycles <= roomiest.cycles * (DOUBT if leader.steps > _HUGE_STEPS else _NEAR_ENOUGH):
+            if leader.cycles <= roomiest.cycles * (_LEAST_HUGE_GAIN if leader.steps > _HUGE_STEPS else _NEAR_ENOUGH):
                 break
         yield self._candidate(min(arenas, key=Arena.size_bytes), 0)
 
@@ -154,7 +158,10 @@ class Scheduler:
         if self._target.is_sram(Region.CONSTANTS):
             weights, commands = self._constant_bytes(outcome), outcome.steps * _TYPICAL_COMMAND_BYTES
             sram, least = sram + weights + commands, least + int(weights * (1 - _STAGING_DOUBT)) + commands // 4
-        return Candidate(arena, budget, outcome.cycles, outcome.steps, sram, least)
+        memory = self._target.memory(Region.ARENA)
+        step_doubt = _STEP_DOUBT_CYCLES + memory.read_latency + memory.write_latency
+        least_cycles = outcome.cycles * (1 - _CYCLES_DOUBT) - outcome.steps * step_doubt
+        return Candidate(arena, budget, outcome.cycles, least_cycles, outcome.steps, sram, least)
 
     def _constant_bytes(self, outcome: Outcome) -> int:
         """Of weights and other constants, each counted once however many operations share it."""
@@ -174,6 +181,26 @@ class Scheduler:
             region = Region.CONSTANTS if view.tensor.is_constant else Region.ARENA
             homes.append(Home(region, bricks is not None and bricks.depth % BRICK == 0))
         return tuple(homes)
+
+
+def _unbeaten(by_sram: list[Candidate], least_gain: float) -> list[Candidate]:
+    front = by_sram[:1]
+    for candidate in by_sram[1:]:
+        is_huge = max(candidate.steps, front[-1].steps) > _HUGE_STEPS
+        if candidate.cycles * (_LEAST_HUGE_GAIN if is_huge else least_gain) < front[-1].cycles:
+            front.append(candidate)
+    return front
+
+
+def _thinned(front: list[Candidate]) -> list[Candidate]:
+    """Any candidate that might turn out the smallest stays."""
+    smallest = [each for each in front if each.least_sram_bytes <= front[0].sram_bytes]
+    distinct = front[-1:]
+    for candidate in reversed(front[:-1]):
+        if candidate is front[0] or candidate.sram_bytes * _LEAST_SAVING < distinct[-1].sram_bytes:
+            distinct.append(candidate)
+    kept = {*smallest, *_unbeaten(distinct[::-1], _LEAST_GAIN)}
+    return [each for each in front if each in kept]
 
 
 def _budgets(floor: int, ceiling: int, largest_step: float) -> Iterator[int]:

@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 from compiler.ir.buffer import BRICK
 from compiler.ir.graph import Graph
-from compiler.ir.operations import Operation, Pair
-from compiler.npu.blocks import Block, traversals
+from compiler.ir.operations import Kind, Operation, Pair
+from compiler.npu.blocks import Block, traversals, weight_order
 from compiler.npu.encoded_weights import EncodedWeights
 from compiler.npu.isa import Region
+from compiler.npu.weights.order import Traversal, stream_length
 from compiler.schedule.block_costs import BlockCosts, Home, geometry
 from compiler.schedule.order import MAX_KERNEL_HEIGHT
 from compiler.schedule.weights import WeightStore
 from compiler.target.memories import Target
 
+_LEAST_WITH_MORE_FILLER = 0.98  # of the size of the same weights with less
 CYCLES_PER_FLASH_BYTE = 0.25  # the exchange rate between the model's size and its time
 KERNEL_COMMAND_BYTES = 90  # typical of the first slice of an operation
 SLICE_COMMAND_BYTES = 48  # of each further slice
@@ -96,7 +98,8 @@ class OptionStore:
 
     def _find(self, operation: Operation, homes: tuple[Home, ...]) -> tuple[Option, ...]:
         if (costs := self._costs.get(key := (geometry(operation), homes))) is None:
-            costs = [BlockCosts(operation, each, homes, self._target) for each in traversals(operation)]
+            by_length = sorted(traversals(operation), key=partial(self._stream_length, operation))
+            costs = [BlockCosts(operation, each, homes, self._target) for each in by_length]
             self._costs[key] = costs
         depth = operation.ofm.view.shape[2]
         options = [self._best(operation, costs, depth, staged=False)]
@@ -105,14 +108,26 @@ class OptionStore:
             options += [self._best(operation, costs, slice_depth, staged=True) for slice_depth in (depth, *thinner)]
         return tuple(options)
 
+    def _stream_length(self, operation: Operation, traversal: Traversal) -> int:
+        if operation.kind is not Kind.CONV or operation.filters is None:
+            return 0
+        order = weight_order(operation, BRICK, traversal, self._target.accelerator)
+        return stream_length(operation.filters.weights.shape, order)
+
     def _best(self, operation: Operation, costs: list[BlockCosts], slice_depth: int, staged: bool) -> Option:
-        port, best, best_score = self._staging_port if staged else self._flash_port, None, math.inf
+        """`costs` has the traversal with the fewest filler zeros first."""
+        port = self._staging_port if staged else self._flash_port
+        bandwidth, flash_bandwidth = self._bandwidths[port], self._bandwidths[self._flash_port]
+        best, best_score, least_bytes = None, math.inf, 0.0
         for each in costs:
+            if best:  # most lose even if their weights are no larger, and then need no estimate
+                hope = each.best(slice_depth, port, least_bytes / bandwidth, least_bytes / flash_bandwidth)
+                if not hope or hope.score + CYCLES_PER_FLASH_BYTE * least_bytes >= best_score:
+                    continue
             size_bytes = sum(sizes := self._weights.estimate(operation, each.traversal, slice_depth))
-            cycles = size_bytes / self._bandwidths[port], size_bytes / self._bandwidths[self._flash_port]
-            choice = each.best(slice_depth, port, *cycles)
+            choice = each.best(slice_depth, port, size_bytes / bandwidth, size_bytes / flash_bandwidth)
             if choice and (score := choice.score + CYCLES_PER_FLASH_BYTE * size_bytes) < best_score:
-                best, best_score = (choice, sizes), score
+                best, best_score, least_bytes = (choice, sizes), score, size_bytes * _LEAST_WITH_MORE_FILLER
         assert best is not None
         choice, sizes = best
         return Option(choice.block, slice_depth, staged, sizes, choice.cycles, 0 if staged else choice.passes)

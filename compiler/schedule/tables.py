@@ -28,7 +28,7 @@ class TableSlots:
         # Larger tables take slot 0 alone: how other slot numbers scale for them is seen in no stream.
         starts = range(_SLOTS) if count == 1 else range(1)
         for start in starts:
-            if self._held[start : start + count] == [(data, start)] * count:
+            if self._held[start] == (data, start) and self._held[start : start + count].count((data, start)) == count:
                 return TableUse(start * TABLE_SLOT_BYTES, None)
         free_after, start = min((max(self._last_use[start : start + count]), start) for start in starts)
         self._held[start : start + count] = [(data, start)] * count

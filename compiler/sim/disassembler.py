@@ -1,22 +1,28 @@
 """Command streams as text. Offsets are bytes into a stream, as the NPU reports them when it stops."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from compiler.npu import isa
 from compiler.sim.addressing import FeatureMap, Span
-from compiler.sim.commands import Command, signed, unpack_fields
-from compiler.sim.operations import SHRAM, Dma, Kernel, Operation
+from compiler.sim.commands import signed, unpack_fields
+from compiler.sim.operations import SHRAM, Dma, Kernel
 from compiler.sim.program import NpuOperator, Program
 
 Label = Callable[[int, int], str | None]
 _REGION_NAMES = {0: "constants", 1: "arena", 2: "fast", SHRAM: "shram"}
+_INDENT = f"{'':12}; "
+_WITH_OPERANDS = (Kernel, Dma)
+_type_name = lru_cache(str)  # NumPy is slow to name a type
 _OPS = {op.value: op for op in isa.Op}
 _MAY_BE_NEGATIVE = ("_ZERO_POINT", "_SCALAR", "ACTIVATION_MIN", "ACTIVATION_MAX")
 
 
 def printable(text: str) -> str:
     """Users' text on one line, with nothing in it that a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
@@ -49,29 +55,37 @@ def _operator_lines(npu: NpuOperator, label: Label | None) -> Iterator[str]:
             name = label(npu.ordinal, kernel.ordinal) if label else None
             yield ""
             yield f"; kernel operation {kernel.ordinal}" + (f": {printable(name)}" if name else "")
-        operation = operations.get(command.offset)
+        offset, code, param, payload = command
+        operation = operations.get(offset)
         starts_group = isinstance(operation, Kernel)
-        yield f"0x{command.offset:06x}  {_command_text(command, operation)}"
+        text = (
+            _operation_text(operation) if isinstance(operation, _WITH_OPERANDS) else _command_text(code, param, payload)
+        )
+        yield f"0x{offset:06x}  {text}"
         if isinstance(operation, Kernel):
-            yield from (f"{'':12}; {line}" for line in _kernel_summary(operation))
-        yield from (f"{'':12}; DEFECT {defect.rule}: {defect.message}" for defect in defects.get(command.offset, ()))
+            yield _INDENT + f"\n{_INDENT}".join(_kernel_summary(operation))
+        if offset in defects:
+            yield from (f"{_INDENT}DEFECT {defect.rule}: {defect.message}" for defect in defects[offset])
 
 
-def _command_text(command: Command, operation: Operation | None) -> str:
+def _operation_text(operation: Kernel | Dma) -> str:
     if isinstance(operation, Kernel):
         return f"{operation.op.name} {operation.mode.name}" if operation.mode is not None else operation.op.name
-    if isinstance(operation, Dma):
-        source, destination = operation.source, operation.destination
-        return f"DMA_START  ; {_span(source)} -> {_address(destination.region, destination.address)}"
-    if command.code in _OPS:
-        return "STOP" if command.code == isa.Op.STOP else f"{_OPS[command.code].name} {command.param}"
-    if register := isa.REGISTERS_BY_CODE.get(command.code):
-        return f"  {register.name:<18} {_value_text(register, command)}"
-    return f"UNKNOWN 0x{command.code:04x} {command.param}"
+    source, destination = operation.source, operation.destination
+    return f"DMA_START  ; {_span(source)} -> {_address(destination.region, destination.address)}"
 
 
-def _value_text(register: isa.Register, command: Command) -> str:
-    name, param, payload = register.name, command.param, command.payload or 0
+@lru_cache(maxsize=1 << 14)
+def _command_text(code: int, param: int, payload: int | None) -> str:
+    if code in _OPS:
+        return "STOP" if code == isa.Op.STOP else f"{_OPS[code].name} {param}"
+    if register := isa.REGISTERS_BY_CODE.get(code):
+        return f"  {register.name:<18} {_value_text(register, param, payload or 0)}"
+    return f"UNKNOWN 0x{code:04x} {param}"
+
+
+def _value_text(register: isa.Register, param: int, payload: int) -> str:
+    name = register.name
     if name in isa.FIELDS:
         fields = " ".join(f"{field}={value}" for field, value in unpack_fields(name, param).items() if value)
         return f"0x{param:04x} {fields}".rstrip()
@@ -96,13 +110,18 @@ def _span(span: Span) -> str:
     return f"{span.size_bytes:,} bytes at {_address(span.region, span.address)}"
 
 
+@lru_cache(maxsize=1024)
 def _by(sizes: tuple[int, ...]) -> str:
     return "x".join(map(str, sizes))
 
 
 def _feature_map(operand: FeatureMap) -> str:
-    corners = [_address(operand.region, piece.address) for piece in operand.pieces if piece.origin[2] == 0]
-    return f"{_by(operand.shape)} {operand.dtype} {'NHCWB16' if operand.is_bricked else 'NHWC'} at {', '.join(corners)}"
+    (height, width, _), (height0, _, width0) = operand.shape, operand.tile_sizes
+    corners: Sequence[int] = operand.bases[:1]
+    if height > height0 or width > width0:
+        corners = [piece.address for piece in operand.pieces if piece.origin[2] == 0]
+    places = ", ".join([_address(operand.region, corner) for corner in corners])
+    return f"{_by(operand.shape)} {_type_name(operand.dtype)} {'NHCWB16' if operand.is_bricked else 'NHWC'} at {places}"
 
 
 def _kernel_summary(kernel: Kernel) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The order in which the NPU reads a weight tensor, with the filler zeros that it expects."""
 
+from dataclasses import replace
 from enum import Enum
 
 import numpy as np
@@ -38,6 +39,14 @@ class WeightOrder:
     def input_slice_depth(self) -> int:
         """Input channels read in one pass over the kernel."""
         return 32 if self.traversal is Traversal.DEPTH_FIRST and self.ifm_bits == 8 else 16
+
+    def simplest_for(self, shape: tuple[int, ...]) -> "WeightOrder":
+        """The one that stands for all block depths that give weights of shape [O, KH, KW, I] this order."""
+        outputs, height, width, inputs = shape
+        is_one_pass = len(_sub_kernels(height, width, self)) == 1 and self.padded_input_depth(inputs) <= (
+            INPUT_GROUP if self.traversal is Traversal.PART_KERNEL_FIRST else self.input_slice_depth
+        )
+        return replace(self, block_depth=outputs if is_one_pass else min(self.block_depth, outputs))
 
     def padded_input_depth(self, depth: int) -> int:
         if self.traversal is Traversal.DEPTHWISE:
