@@ -31,7 +31,7 @@ COMPILED = {
     "float_io_autoencoder_int8": (2, "QUANTIZE 1, DEQUANTIZE 1"),
     "float_islands_deepfilternet2_int8": (4, "Left on the CPU"),
     "metadata_zip_mobilenet_v1_uint8": (0, None),
-    "multi_signature_int8": (0, "'multiply'"),
+    "multi_signature_int8": (1, "'multiply'"),
     "nchw_pytorch_mobilenet_v2_int8": (0, None),
     "partly_quantised_mnist": (7, "CONV_2D 1"),
     "string_input_tokenizer": (1, "Nothing runs on the NPU"),

@@ -11,6 +11,7 @@ from compiler.errors import ModelError
 from compiler.tflite.model import Operator
 from examples.builder import ModelBuilder
 from tests.wrong_files import MODEL, WRONG_FILES
+from worker.settings import Limits
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def refusal(tmp_path, capsys):
 def test_the_commands_and_the_api_s_first_check_say_the_same(refusal, kind):
     data, name, step = WRONG_FILES[kind]
     with pytest.raises(ModelError) as caught:
-        check_model(data)
+        check_model(data, Limits())
     assert name in caught.value.message
     assert step in caught.value.message
     assert {refusal(data, command) for command in ("compile", "vela", "inspect")} == {f"error: {caught.value.message}"}

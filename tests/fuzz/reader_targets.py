@@ -1,17 +1,18 @@
 """For each reader: what must hold of any bytes that it accepts, and sound inputs for a fuzzer to start from."""
 
 import json
+from dataclasses import replace
+from functools import cache
 
 from compiler.errors import InputError
 from compiler.pipeline import compile_model
-from compiler.sim.commands import read_payload
-from compiler.sim.stream import decode_stream
-from compiler.sim.timing import time_payload
+from compiler.sim.disassembler import disassemble
+from compiler.sim.program import load_program
+from compiler.sim.timing import time_program
 from compiler.target.boards import BOARDS
 from compiler.target.ini import presets_as_ini
 from compiler.target.memories import default_target
 from compiler.target.settings import config_to_json, read_config
-from compiler.tflite.model import NPU_OPERATOR
 from compiler.tflite.outline import outline
 from compiler.tflite.reader import read_model
 from compiler.tflite.validate import validate
@@ -67,17 +68,26 @@ def _configs():
     return [text.encode() for text in (presets_as_ini(), *map(json.dumps, resolved), *shared)]
 
 
+@cache
+def _compiled(accelerator):
+    result = compile_model(small_network(), make_config(accelerator, verify=False))
+    return read_model(result.artifacts["model.tflite"])
+
+
 def _stream(data):
-    accelerator, commands = read_payload(data)
-    assert decode_stream(commands, accelerator, 0).size_bytes == len(commands)
-    assert time_payload(data, default_target(accelerator)) >= 0
+    """As the payload of a compiled model: decoded, listed and timed."""
+    model = _compiled("ethos-u55-128")
+    (graph,), tensors = model.subgraphs, list(model.subgraphs[0].tensors)
+    payload = graph.operators[0].inputs[0]
+    tensors[payload] = replace(tensors[payload], shape=(len(data),), data=data)
+    program = load_program(replace(model, subgraphs=(replace(graph, tensors=tuple(tensors)),)))
+    assert disassemble(program, lambda npu, kernel: "")
+    assert time_program(program, default_target(program.accelerator)).cycles >= 0
 
 
 def _streams():
-    for accelerator in ("ethos-u55-32", "ethos-u55-128", "ethos-u65-256"):
-        compiled = compile_model(small_network(), make_config(accelerator, verify=False)).artifacts["model.tflite"]
-        (graph,) = read_model(compiled).subgraphs
-        yield from (graph.tensors[each.inputs[0]].data for each in graph.operators if each.label == NPU_OPERATOR)
+    graphs = (_compiled(name).subgraphs[0] for name in ("ethos-u55-32", "ethos-u55-128", "ethos-u65-256"))
+    return [graph.tensors[graph.operators[0].inputs[0]].data for graph in graphs]
 
 
 TARGETS = {"model": (_model, _models), "config": (_config, _configs), "stream": (_stream, _streams)}
