@@ -77,8 +77,10 @@ $(VENV)/.dev: requirements-dev.lock | $(VENV)/.built
 	$(BIN)/pip install --quiet --require-hashes -r requirements-dev.lock
 	@touch $@
 
-# A stale extension module would hide an edit to its source. Installing builds the modules too.
+# A stale extension module would hide an edit to its source. pip would build the modules in a folder that it throws
+# away, so it gets no C compiler: they are built once, under build/, where a wheel finds them too.
 $(VENV)/.built: $(VENV)/.runtime pyproject.toml setup.py $(CYTHON_TYPES) $(CYTHON_TYPES:.pxd=.py)
 	@echo "Building the compiler's native modules, which can take a minute"
-	$(if $(filter $(VENV)/.runtime pyproject.toml,$?),$(INSTALL),$(BIN)/python setup.py --quiet build_ext --inplace)
+	$(if $(filter $(VENV)/.runtime pyproject.toml,$?),CC=false $(INSTALL))
+	$(BIN)/python setup.py --quiet build_ext --inplace
 	@touch $@
