@@ -34,7 +34,7 @@ def chromium():
 def watched_page(browser, url, refusals=(), **options):
     """Chromium logs each 4xx as an error. `refusals` are the statuses of those that are meant, in order."""
     errors, requests = [], []
-    with browser.new_context(**options) as context:
+    with browser.new_context(reduced_motion="reduce", **options) as context:
         context.set_default_timeout(PATIENCE * 1000)
         context.on("console", lambda message: message.type in ("error", "warning") and errors.append(message.text))
         context.on("weberror", lambda error: errors.append(str(error.error)))

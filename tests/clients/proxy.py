@@ -1,6 +1,6 @@
 """A proxy on loopback that misbehaves to order, before a real server."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -39,8 +39,9 @@ def proxy(upstream, meddle):
                 self.send_response_only(answer.status)
                 for name, value in {**answer.headers, "Content-Length": len(answer.body)}.items():
                     self.send_header(name, value)
-                self.end_headers()
-                self.wfile.write(answer.body)
+                with suppress(ConnectionError):  # the client has left
+                    self.end_headers()
+                    self.wfile.write(answer.body)
 
         do_GET = do_POST = handle_request
 

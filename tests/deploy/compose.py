@@ -11,12 +11,13 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.tools import unavailable
-from tests.worker.services import PATIENCE, ROOT, eventually
+from tests.worker.services import PATIENCE, ROOT
 from worker.conda import cached_program
 
 DOCKERFILE = (ROOT / "docker" / "Dockerfile").read_text()
@@ -100,7 +101,11 @@ class Stack:
             replicas = self.services[name].get("deploy", {}).get("replicas", 1)
             self.containers[name] = [self.start(name, index) for index in range(replicas)]
         for name in names:
-            eventually(lambda name=name: self._is_up(name))
+            deadline = time.monotonic() + PATIENCE
+            while not self._is_up(name):
+                assert time.monotonic() < deadline, self.containers[name][0].log.read_text()
+                # A check of ours starts Python, and would take the processor from what it waits for.
+                time.sleep(1 if "build" in self.services[name] else 0.1)
 
     def start(self, name, index=0):
         data, log = self._data(name, index), self._folder / f"{name}-{index}.log"
