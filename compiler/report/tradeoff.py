@@ -15,13 +15,13 @@ def tradeoff(layout: Layout, cycles: int) -> list[dict[str, Any]]:
     points = layout.parts[0].plan.tradeoff
     if len(layout.parts) > 1 or len(points) == 1:
         return [_entry(Point(layout.sram_bytes, cycles, True), layout, {})]
-    smallest, *others = points
+    (smallest, *others), least_safe = points, _least_safe_limit(points, layout)
     return [
         _entry(smallest, layout, {"optimise": "size"}),
         *(
             _entry(point, layout, {"optimise": "performance", "sram_limit": point.sram_bytes})
             for point in others
-            if point.sram_bytes >= _least_safe_limit(points, layout)
+            if point.sram_bytes >= least_safe
         ),
     ]
 
@@ -41,4 +41,4 @@ def _least_safe_limit(points: tuple[Point, ...], layout: Layout) -> float:
     if not layout.target.is_sram(Region.CONSTANTS):
         return 0
     doubt = _CONSTANTS_DOUBT * (layout.size_bytes(Region.CONSTANTS) + layout.command_bytes)
-    return min(points[0].sram_bytes + doubt, *(point.sram_bytes for point in points if point.is_simulated))
+    return min([points[0].sram_bytes + doubt, *(point.sram_bytes for point in points if point.is_simulated)])

@@ -70,10 +70,7 @@ def _about_subgraphs(program: Program) -> Iterator[str]:
             "Export each signature as a model of its own."
         )
     if others := [quoted(each.key) for each in program.model.signatures if each.subgraph]:
-        yield (
-            f"TFLite Micro's Invoke runs only the first subgraph, so not {', '.join(others)}. "
-            "The estimated time adds up all signatures."
-        )
+        yield f"TFLite Micro's Invoke runs only the first subgraph, so not {', '.join(others)}."
 
 
 def _about_fast_scratch(size: int) -> Iterator[str]:

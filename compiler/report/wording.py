@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 MEMORY_NAMES = {"Sram": "SRAM", "Dram": "DRAM", "OnChipFlash": "on-chip flash", "OffChipFlash": "off-chip flash"}
+_HEAD, _TAIL = 80, 220  # characters
 _KIB, _MIB = 1 << 10, 1 << 20
 
 
@@ -43,8 +44,17 @@ def shape(sizes: Sequence[int]) -> str:
     return "x".join(map(str, sizes))
 
 
-def operator(layer: Mapping[str, Any]) -> str:
-    return f"operator {layer['index']}" + (f" of subgraph {layer['subgraph']}" if layer["subgraph"] else "")
+def operator(entry: Mapping[str, Any]) -> str:
+    return f"operator {entry['index']}" + (f" of subgraph {entry['subgraph']}" if entry["subgraph"] else "")
+
+
+def layer(entry: Mapping[str, Any]) -> str:
+    return f"{operator(entry)} ({kind(entry['type'])})"
+
+
+def shortened(text: str) -> str:
+    """Converters join the names of all that they fuse, and put what tells names apart at the end."""
+    return text if len(text) <= _HEAD + _TAIL else f"{text[:_HEAD]}…{text[-_TAIL:]}"
 
 
 def kind(label: str) -> str:

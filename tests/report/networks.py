@@ -35,6 +35,12 @@ def idle():
     return builder.build(*builder.inputs)
 
 
+def empty_branch():
+    builder = ModelBuilder()
+    passing = builder, builder.input(control_flow.SHAPE, control_flow.SCALING)
+    return control_flow.joined(control_flow.around(control_flow.branching(None)), control_flow.block(3), passing)
+
+
 CASES = {
     "fastest": (residual, {}),
     "smallest": (residual, {"optimise": "size"}),
@@ -45,6 +51,7 @@ CASES = {
     "float edges": (float_edges, {}),
     "state": (streaming, {}),
     "loop": (control_flow.loop, {}),
+    "empty branch": (empty_branch, {}),
     "signatures": (control_flow.two_signatures, {}),
     "no operators": (idle, {}),
 }

@@ -14,6 +14,7 @@ from compiler.integers import round_up
 from compiler.ir.buffer import ALIGNMENT
 from compiler.npu.isa import Region
 from compiler.report.inspection import inspect_model
+from compiler.report.page.parts import shown
 from compiler.sim.operations import SHRAM, Dma
 from compiler.sim.program import ARENA_MEMORY
 from compiler.sim.timing import time_program
@@ -147,7 +148,7 @@ def assert_page_agrees(page, allocation, performance):
     )
     boxes = [box for box in picture.find("rect", "box") if box.find("title")]
     for box, buffer in zip(boxes, arena, strict=True):
-        name = buffer["name"] or "(unnamed)"
+        name = shown(buffer["name"])
         assert box.text.startswith(f"{name}\n{buffer['size_bytes']:,} bytes at 0x{buffer['address']:x}")
         drawn = 1 - box.share("y") - box.share("height"), box.share("height")
         expected = buffer["address"] / allocation["arena_bytes"], buffer["size_bytes"] / allocation["arena_bytes"]

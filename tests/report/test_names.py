@@ -77,6 +77,16 @@ def test_the_json_keeps_names_as_they_are(outcome):
     assert names == [*list(NAMES)[:-1], SHOWN[-1]]
 
 
+def test_a_huge_name_does_not_swell_the_page():
+    builder = ModelBuilder()
+    y = builder.conv(builder.input((1, 4, 4, 8)), 8)
+    builder.tensors[y] = replace(builder.tensors[y], name="start" + "x" * 100_000 + "end")
+    page = compiled(builder.build(y), verify=False).result.artifacts["report.html"]
+    assert len(page) < 50_000
+    assert b"startx" in page
+    assert b"xend" in page
+
+
 def test_the_terminal_gets_no_control_code(tmp_path, capsys):
     name = "two\r\nlines\x1b[2J\u202e"
     (tmp_path / "in.tflite").write_bytes(network([name]))

@@ -8,12 +8,11 @@ from compiler.npu.isa import Region
 from compiler.report import wording
 from compiler.report.advice.advice import Advice, Facts
 from compiler.report.summary import Report
-from compiler.report.wording import counted, percent, settings, size
+from compiler.report.wording import counted, percent, settings, shortened, size
 from compiler.tflite.quantised_io import drop_float_io
 
 _LEAST_SHARE = 0.02  # of the work, for any cure but the first
 _MOST_KINDS = 3
-_LONGEST_REASON = 300
 
 
 def float_interface(facts: Facts) -> Iterator[Advice]:
@@ -56,9 +55,7 @@ def cpu_operators(facts: Facts) -> Iterator[Advice]:
         if rank and share < _LEAST_SHARE:
             return
         heaviest = max(layers, key=_work)
-        named = f"{wording.operator(heaviest)} ({wording.kind(heaviest['type'])})"
-        reason = reasons[_place(heaviest)]
-        reason = reason if len(reason) <= _LONGEST_REASON else f"{reason[:60]}…{reason[60 - _LONGEST_REASON :]}"
+        named, reason = wording.layer(heaviest), shortened(reasons[_place(heaviest)])
         if len(layers) == 1:
             text = f"The CPU runs {named}, with {_amount(layers, facts)}, since {reason}."
         else:
@@ -93,15 +90,18 @@ def _freed_bytes(facts: Facts, conversions: list[Report], float_names: set[str])
     allocation, dropped = facts.allocation, set(map(_place, conversions))
     if not facts.config.target.is_sram(Region.ARENA):
         return 0, 0
-    live, peak = list(allocation["live_bytes"]), allocation["peak"]
-    for buffer in allocation["buffers"]:
-        if buffer["region"] == "arena" and buffer["name"] in float_names:
-            for step in range(buffer["lifetime"]["first"], buffer["lifetime"]["last"] + 1):
-                live[step] -= buffer["size_bytes"]
-    places = zip(allocation["step_subgraphs"], allocation["steps"], strict=True)
-    left = max((alive for alive, place in zip(live, places, strict=True) if place not in dropped), default=0)
-    most = min(peak["live_bytes"] - live[peak["step"]], peak["live_bytes"])
-    return min(peak["live_bytes"] - left, most), most
+    floats = [each for each in allocation["buffers"] if each["region"] == "arena" and each["name"] in float_names]
+
+    def floats_at(step: int) -> int:
+        return sum(
+            each["size_bytes"] for each in floats if each["lifetime"]["first"] <= step <= each["lifetime"]["last"]
+        )
+
+    steps = enumerate(zip(allocation["step_subgraphs"], allocation["steps"], strict=True))
+    left = (allocation["live_bytes"][step] - floats_at(step) for step, place in steps if place not in dropped)
+    peak = allocation["peak"]
+    most = min(floats_at(peak["step"]), peak["live_bytes"])
+    return min(peak["live_bytes"] - max(left, default=0), most), most
 
 
 def _work(layer: Report) -> int:

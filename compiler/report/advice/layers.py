@@ -1,7 +1,7 @@
-"""Advice that takes a change to the network or to the board."""
+"""Advice on layers that suit the NPU badly."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 from compiler.integers import round_up
@@ -9,13 +9,12 @@ from compiler.npu.isa import Region
 from compiler.report import wording
 from compiler.report.advice.advice import Advice, Facts
 from compiler.report.summary import Report
-from compiler.report.wording import MEMORY_NAMES, counted, percent, settings, size, time_of
-from compiler.verify.outcome import quoted
+from compiler.report.wording import counted, percent, time_of
 
 _FILTERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 _IN_THE_NPU = ("macs", "weight_decoding", "output")
 # The least shares of the time that are worth a line.
-_LEAST_SPARED, _LEAST_PADDING, _LEAST_IDLING = 0.1, 0.05, 0.2
+_LEAST_PADDING, _LEAST_IDLING = 0.05, 0.2
 _LOW_UTILISATION = 0.25
 _WHY_IDLE = {
     "macs": "the channels and kernel fill only part of the array",
@@ -24,49 +23,6 @@ _WHY_IDLE = {
     "axi0": "it waits for data",
     "axi1": "it waits for data",
 }
-
-
-def slow_constants(facts: Facts) -> Iterator[Advice]:
-    target, performance = facts.config.target, facts.performance
-    port, cycles = f"axi{target.port(Region.CONSTANTS)}", performance["cycles"]
-    waiting = performance["cycles_by_bound"].get(port, 0)
-    # A layer that no longer waits still has its MACs to do.
-    spared = sum(
-        min(layer["cycles_by_bound"].get(port, 0) / 2, layer["cycles"] - layer["macs"] / target.accelerator.macs)
-        for layer in performance["layers"]
-    )
-    if target.is_sram(Region.CONSTANTS) or spared <= _LEAST_SPARED * cycles:
-        return
-    worst = max(performance["layers"], key=lambda layer: layer["cycles_by_bound"].get(port, 0))
-    memory, moved = MEMORY_NAMES[performance["traffic"][port]["memory"]], performance["traffic"][port]
-    what = (
-        "weights and tables"
-        if target.port(Region.ARENA) != target.port(Region.CONSTANTS)
-        else "weights and feature maps"
-    )
-    saved, share = time_of(spared, performance), spared / cycles
-    text = (
-        f"{percent(waiting, cycles)} of the NPU's time is spent waiting for {memory}, to move "
-        f"{size(moved['read_bytes'] + moved['written_bytes'])} of {what}; most of all in {_named(worst)}. "
-    )
-    if sram := _sram_to_hold_all(facts):
-        config = {"memory_mode": "Sram_Only"}
-        text += (
-            f"They would fit in SRAM: {settings(config)} should save {saved} or more, in about {size(sram)}, "
-            "if the firmware copies the model there."
-        )
-        yield Advice("constants_in_sram", "time", share, text, config)
-    else:
-        text += f"Halving that, or doubling the memory's bandwidth, would save about {saved}."
-        yield Advice("slow_constants", "time", share, text)
-
-
-def _sram_to_hold_all(facts: Facts) -> int | None:
-    """None unless a limit is known that it fits with room to spare, and SRAM is far the faster."""
-    target, limit, allocation = facts.config.target, facts.config.sram_limit, facts.allocation
-    needed: int = allocation["sram_bytes"] + allocation["constant_bytes"] + allocation["command_bytes"]
-    is_faster = target.stream_bytes_per_cycle(0) >= 4 * target.stream_bytes_per_cycle(1)
-    return needed if limit and needed <= 0.9 * limit and target.is_sram(Region.ARENA) and is_faster else None
 
 
 def odd_channels(facts: Facts) -> Iterator[Advice]:
@@ -88,7 +44,7 @@ def odd_channels(facts: Facts) -> Iterator[Advice]:
         channels = worst["output_shape"][-1]
         others = f", and likewise in {counted(len(odd) - 1, 'other layer')}," if odd[1:] else ""
         text = (
-            f"The NPU pads channels to a multiple of {group}, so the {channels} of {_named(worst)} take as long as "
+            f"The NPU pads channels to a multiple of {group}, so the {channels} of {wording.layer(worst)} take as long as "
             f"{round_up(channels, group)}. Cutting them to {channels - channels % group}"
             f"{others} would save about {time_of(saved, performance)} ({percent(saved, performance['cycles'])})."
         )
@@ -125,29 +81,8 @@ def idle_macs(facts: Facts) -> Iterator[Advice]:
     yield Advice("idle_macs", "time", cycles / 2 / performance["cycles"], text)
 
 
-def largest_weights(facts: Facts) -> Iterator[Advice]:
-    """Only for a model that misses `max_flash`."""
-    limit, flash = facts.config.require.max_flash, facts.summary["flash_bytes"]
-    sizes: Counter[str] = Counter()
-    for buffer in facts.allocation["buffers"] if limit is not None and flash > limit else ():
-        if buffer["region"] == "constants":
-            sizes[buffer["name"]] += buffer["size_bytes"]
-    for name, largest in sizes.most_common(1):
-        assert limit is not None
-        text = (
-            f"The file is {size(flash - limit)} over max_flash. Its largest constant is {quoted(name)}, with "
-            f"{size(largest)} ({percent(largest, flash)}): half as many weights there would save about "
-            f"{size(largest / 2)}."
-        )
-        yield Advice("largest_weights", "flash", largest / 2 / flash, text)
-
-
 def _halved(layer: Report) -> str:
     """What takes half the time. Half the channels need not, since they are padded."""
     if layer["bound"] == "weight_decoding":
         return "Half the weights"
     return "Half the pixels" if math.prod(layer["output_shape"][1:-1]) > 1 else "Half the values"
-
-
-def _named(layer: Report) -> str:
-    return f"{wording.operator(layer)} ({layer['type']})"

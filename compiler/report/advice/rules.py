@@ -1,8 +1,9 @@
 """Every rule, and the ranking of what they find."""
 
 from compiler.report.advice.advice import Advice, Facts
+from compiler.report.advice.constants import largest_weights, slow_constants
 from compiler.report.advice.cpu import cpu_operators, float_interface
-from compiler.report.advice.layers import idle_macs, largest_weights, odd_channels, slow_constants
+from compiler.report.advice.layers import idle_macs, odd_channels
 from compiler.report.advice.plans import faster_plan, smaller_plan
 
 RULES = (

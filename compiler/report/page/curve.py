@@ -3,7 +3,7 @@
 from compiler.report.page.markup import Content, Html, tag, tooltip
 from compiler.report.page.parts import byte_ticks, chart, legend, marker, section, table, ticks
 from compiler.report.summary import Report
-from compiler.report.wording import counted, duration, percent, settings, size, time_of
+from compiler.report.wording import counted, duration, settings, size, time_of
 
 _HEIGHT = 220
 _MARGIN = 0.04  # of the width, at each side
@@ -24,7 +24,7 @@ def curve_section(allocation: Report, performance: Report, limit: int | None) ->
     lead = (
         f"From {time_of(smallest['cycles'], performance)} in {size(smallest['sram_bytes'])} to "
         f"{time_of(fastest['cycles'], performance)} in {size(fastest['sram_bytes'])}. "
-        "To take another plan, add its keys to your config."
+        "A plan's config gives that plan, or a smaller one within 0.5% of its time."
     )
     rows = (_row(point, performance, limit) for point in points)
     listing = tag(
@@ -76,7 +76,7 @@ def _dot(point: Report, x: float, y: float, performance: Report) -> Html:
 
 def _row(point: Report, performance: Report, limit: int | None) -> tuple[Content, ...]:
     about, change = "" if point["simulated"] else "≈ ", point["cycles"] - performance["cycles"]
-    relative = f"{'+' if change > 0 else '−'}{percent(abs(change), performance['cycles'])}"
+    relative = f"{change / performance['cycles']:+,.1%}".replace("-", "−")
     is_over = limit is not None and point["sram_bytes"] > limit
     return (
         size(point["sram_bytes"]),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from compiler.report.page.markup import Content, Html, tag
-from compiler.report.page.parts import legend, name, number, section
+from compiler.report.page.parts import legend, name, number, section, shown
 from compiler.report.page.times import Bounds, bounds_of, utilisation
 from compiler.report.summary import Report
 from compiler.report.wording import counted, shape, time_of
@@ -63,7 +63,7 @@ def _fallbacks(operators: list[Report]) -> Content:
 
 def _drawing(layers: list[Report], reasons: Reasons, bounds: Bounds, performance: Report) -> Html:
     def row(layer: Report) -> Html:
-        fate, note = layer["runs_on"], layer["name"]
+        fate, note = layer["runs_on"], shown(layer["name"])
         if fate == "cpu":
             note = reasons[layer["subgraph"], layer["index"]]
             figures = [tag("span", "CPU", tag("span", ": time unknown", class_="roomy"), class_="untimed")]

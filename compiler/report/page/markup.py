@@ -12,6 +12,8 @@ from typing import TypeAlias
 
 from compiler.report.wording import plain
 
+# Read with the code, so that a worker never mixes two releases.
+_STYLE = Path(__file__).with_name("style.css").read_text("utf-8")
 _BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=(?:[µm]s|[KM]iB|B)\b)")
 
 
@@ -52,7 +54,7 @@ def tooltip(*lines: str) -> Html:
 
 
 def stylesheet() -> Html:
-    return _trusted(f"<style>\n{Path(__file__).with_name('style.css').read_text('utf-8')}</style>")
+    return _trusted(f"<style>\n{_STYLE}</style>")
 
 
 def to_document(root: Html) -> bytes:

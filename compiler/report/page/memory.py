@@ -1,28 +1,16 @@
 """The memory maps: for each memory, what lies at which address, and when."""
 
 from collections.abc import Iterator
-from itertools import accumulate, groupby
+from itertools import groupby
 
 from compiler.report import wording
 from compiler.report.page.markup import Content, Html, tag, tooltip
-from compiler.report.page.parts import (
-    UNNAMED,
-    Ticks,
-    byte_ticks,
-    chart,
-    legend,
-    marker,
-    name,
-    number,
-    section,
-    table,
-    ticks,
-)
+from compiler.report.page.parts import byte_ticks, chart, legend, marker, name, section, shown, table
+from compiler.report.page.timeline import Timeline
 from compiler.report.summary import Report
-from compiler.report.wording import MEMORY_NAMES, counted, duration, percent, size
+from compiler.report.wording import MEMORY_NAMES, counted, percent, size
 
 _HEIGHT = 300
-_CPU_SHARE, _CPU_STEP_SHARE = 0.4, 0.04  # of the width, at most: for all CPU steps, and for one
 _LABEL_PIXELS = 17  # the least height of a buffer that shows its size
 _LABEL_SHARE, _NARROW_LABEL_SHARE = 0.065, 0.24  # and the least width, on a desk and on a phone
 _AT_THE_PEAK = 5
@@ -36,57 +24,15 @@ _MEANINGS = {
 }
 
 
-class _Timeline:
-    """Where each step begins, from 0 to 1. NPU steps are as wide as they are long. CPU steps' length is unknown."""
-
-    def __init__(self, allocation: Report, performance: Report) -> None:
-        self._performance, self._steps = performance, performance["step_cycles"] or [None]
-        layers = {(layer["subgraph"], layer["index"]): layer for layer in performance["layers"]}
-        self.layers = [layers[place] for place in zip(allocation["step_subgraphs"], allocation["steps"], strict=True)]
-        self._names = [f"{number(layer)} {layer['type']}" for layer in self.layers]
-        total, on_cpu = performance["cycles"], self._steps.count(None)
-        cpu_share = min(_CPU_SHARE, _CPU_STEP_SHARE * on_cpu) if total else 1
-        widths = (
-            cpu_share / on_cpu if cycles is None else (1 - cpu_share) * cycles / max(total, 1) for cycles in self._steps
-        )
-        self._edges = list(accumulate(widths, initial=0.0))
-
-    def span(self, first: int, last: int) -> tuple[float, float]:
-        """Its start and its width."""
-        return self._edges[first], self._edges[last + 1] - self._edges[first]
-
-    def operators(self, first: int, last: int) -> str:
-        """Those that run at two steps."""
-        names = self._names[first : last + 1 : last - first or 1]
-        return " to ".join(names if len(set(names)) > 1 else names[:1])
-
-    def cpu_runs(self) -> Iterator[tuple[int, int]]:
-        for on_cpu, run in groupby(range(len(self.layers)), lambda step: self._steps[step] is None):
-            if on_cpu:
-                steps = list(run)
-                yield steps[0], steps[-1]
-
-    def ticks(self) -> Ticks:
-        """Of the NPU's time, which stands still during a CPU step."""
-        marks = list(ticks(0, self._performance["inference_ms"], duration))
-        elapsed, placed = 0, []
-        for step, cycles in enumerate(self._steps):
-            while cycles and marks and (due := marks[0][0] * self._performance["cycles"] - elapsed) <= cycles:
-                start, width = self.span(step, step)
-                placed.append((start + width * due / cycles, marks.pop(0)[1]))
-            elapsed += cycles or 0
-        return placed
-
-
 def memory_section(allocation: Report, performance: Report) -> Html:
-    timeline = _Timeline(allocation, performance)
+    timeline = Timeline(allocation, performance)
     memories = sorted(allocation["memories"].items(), key=lambda entry: entry[0] != "Sram")
     lead = "Address against estimated time. Point at a buffer for its name; buffers.csv lists them all."
     maps = [_memory(kind, size_bytes, allocation, timeline) for kind, size_bytes in memories if size_bytes]
     return section("memory", "Memory", lead, maps)
 
 
-def _memory(kind: str, size_bytes: int, allocation: Report, timeline: _Timeline) -> Iterator[Content]:
+def _memory(kind: str, size_bytes: int, allocation: Report, timeline: Timeline) -> Iterator[Content]:
     regions: dict[str, list[Report]] = {}
     for buffer in allocation["buffers"]:
         if buffer["memory"] == kind:
@@ -95,19 +41,16 @@ def _memory(kind: str, size_bytes: int, allocation: Report, timeline: _Timeline)
     yield tag("h3", title[0].upper() + title[1:], tag("span", f"{size_bytes:,} bytes"))
     if buffers := regions.get("arena"):
         yield tag("h4", f"Arena, {size(allocation['arena_bytes'])}")
-        yield _map(
-            "The arena", buffers, allocation["arena_bytes"], allocation["cascades"], timeline, allocation["peak"]
-        )
+        yield _map("The arena", buffers, allocation["cascades"], timeline, allocation["peak"])
         yield _peak(buffers, allocation, timeline)
+        yield _overwriting(allocation["inputs_overwritten"])
         needed = f"{allocation['tensor_arena_bytes']:,} bytes"
         yield tag("p", "Give TFLite Micro an arena of ", tag("b", needed), ", which includes its own estimated needs.")
     if buffers := regions.get("fast_scratch"):
-        highest = max(buffers, key=lambda buffer: buffer["address"] + buffer["size_bytes"])
+        highest = max(buffers, key=_end)
         fullest = {"step": highest["lifetime"]["first"], "live_bytes": allocation["fast_scratch_bytes"]}
         yield tag("h4", f"Fast scratch, {size(allocation['fast_scratch_bytes'])}")
-        yield _map(
-            "The fast scratch", buffers, allocation["fast_scratch_bytes"], allocation["cascades"], timeline, fullest
-        )
+        yield _map("The fast scratch", buffers, allocation["cascades"], timeline, fullest)
     if buffers := regions.get("state"):
         yield tag("h4", f"State, {size(allocation['state_bytes'])}, kept from one inference to the next")
         yield _strip(buffers)
@@ -115,6 +58,10 @@ def _memory(kind: str, size_bytes: int, allocation: Report, timeline: _Timeline)
         commands = f"and {size(allocation['command_bytes'])} of commands"
         yield tag("h4", f"Constants, {size(allocation['constant_bytes'])}, {commands}")
         yield _strip(buffers)
+
+
+def _end(buffer: Report) -> int:
+    return int(buffer["address"] + buffer["size_bytes"])
 
 
 def _colour(buffer: Report) -> str:
@@ -128,16 +75,16 @@ def _key(buffers: list[Report]) -> list[tuple[str, str]]:
     return [(colour, meaning) for colour, meaning in _MEANINGS.items() if colour in present]
 
 
-def _map(
-    title: str, buffers: list[Report], top: int, cascades: list[Report], timeline: _Timeline, peak: Report
-) -> Content:
-    top, key, bands = max(top, 1), _key(buffers), []
+def _map(title: str, buffers: list[Report], cascades: list[Report], timeline: Timeline, peak: Report) -> Content:
+    top, key, bands = max(map(_end, buffers)) or 1, _key(buffers), []
     for cascade in cascades:
         what = f"Cascade of {counted(len(cascade['operators']), 'operator')}, {counted(cascade['rows'], 'row')} a round"
         bands.append(_band("cascade", what, cascade["steps"]["first"], cascade["steps"]["last"], timeline))
-    key += [("cascade", "cascade: operators that advance together, a few rows at a time")] * bool(cascades)
+    if cascades:
+        key.append(("cascade", "cascade: work that advances a few rows at a time"))
     on_cpu = [_band("cpu", "On the CPU", first, last, timeline) for first, last in timeline.cpu_runs()]
-    key += [("cpu", "on the CPU: not to scale")] * bool(on_cpu)
+    if on_cpu:
+        key.append(("cpu", "on the CPU: not to scale"))
     covered = {buffer["overlays"] for buffer in buffers}
     boxes = [_box(buffer, top, timeline, buffer["name"] in covered) for buffer in buffers]
     mark = _peak_marker(peak, timeline) if timeline.layers else None
@@ -146,7 +93,7 @@ def _map(
     return chart(description, _HEIGHT, timeline.ticks(), up, bands, on_cpu, boxes, mark), legend(key)
 
 
-def _band(colour: str, what: str, first: int, last: int, timeline: _Timeline) -> Html:
+def _band(colour: str, what: str, first: int, last: int, timeline: Timeline) -> Html:
     start, width = timeline.span(first, last)
     return tag(
         "g",
@@ -157,16 +104,15 @@ def _band(colour: str, what: str, first: int, last: int, timeline: _Timeline) ->
     )
 
 
-def _box(buffer: Report, top: int, timeline: _Timeline, is_covered: bool) -> Content:
+def _box(buffer: Report, top: int, timeline: Timeline, is_covered: bool) -> Content:
     first, last = buffer["lifetime"]["first"], buffer["lifetime"]["last"]
     start, width = timeline.span(first, last)
     address, size_bytes, colour = buffer["address"], buffer["size_bytes"], _colour(buffer)
     notes = tooltip(
-        buffer["name"] or UNNAMED,
-        f"{size_bytes:,} bytes at 0x{address:x}: {_MEANINGS[colour]}"
-        + f", {buffer['format']}" * bool(buffer["format"]),
+        shown(buffer["name"]),
+        f"{size_bytes:,} bytes at 0x{address:x}: {_MEANINGS[colour]} {buffer['format'] or ''}",
         f"{buffer['padding_bytes']:,} bytes are padding" if buffer["padding_bytes"] else "",
-        "" if buffer["overlays"] is None else f"Takes over the bytes of {buffer['overlays']}",
+        "" if buffer["overlays"] is None else f"Takes over the bytes of {shown(buffer['overlays'])}",
         timeline.operators(first, last),
     )
     y, height = 1 - (address + size_bytes) / top, size_bytes / top
@@ -182,19 +128,19 @@ def _label(size_bytes: int, start: float, width: float, y: float) -> Html | None
     return tag("text", size(size_bytes), x=start + width / 2, y=y, dy=4, class_=style)
 
 
-def _peak_marker(peak: Report, timeline: _Timeline) -> Content:
+def _peak_marker(peak: Report, timeline: Timeline) -> Content:
     start, width = timeline.span(peak["step"], peak["step"])
     return marker(start + width / 2, f"peak {size(peak['live_bytes'])}")
 
 
-def _peak(buffers: list[Report], allocation: Report, timeline: _Timeline) -> Iterator[Content]:
+def _peak(buffers: list[Report], allocation: Report, timeline: Timeline) -> Iterator[Content]:
     peak = allocation["peak"]
-    if not timeline.layers:
+    if peak["operator"] is None:
         return
     layer = timeline.layers[peak["step"]]
     alive = [each for each in buffers if each["lifetime"]["first"] <= peak["step"] <= each["lifetime"]["last"]]
     alive.sort(key=lambda buffer: -buffer["size_bytes"])
-    text = f"The peak is at {wording.operator(layer)} ({layer['type']}), with {peak['live_bytes']:,} bytes alive"
+    text = f"The peak is at {wording.layer(layer)}, with {peak['live_bytes']:,} bytes alive"
     text += f" in {counted(len(alive), 'buffer')}."
     if loss := peak["packing_loss_bytes"]:
         text += f" Gaps between buffers add {size(loss)} ({percent(loss, allocation['arena_bytes'])})."
@@ -210,14 +156,12 @@ def _peak(buffers: list[Report], allocation: Report, timeline: _Timeline) -> Ite
         for each in alive[:_AT_THE_PEAK]
     )
     yield table(("Largest at the peak", "Kind", "Format", "Padding", "Size"), rows, "peak-buffers")
-    if overwritten := allocation["inputs_overwritten"]:
-        inputs = [(", " if i else "", tag("q", name(each))) for i, each in enumerate(overwritten)]
-        yield tag(
-            "p",
-            f"An inference overwrites the input{'s' * (len(inputs) > 1)} ",
-            inputs,
-            ". preserve_inputs prevents that.",
-        )
+
+
+def _overwriting(inputs: list[str]) -> Html | None:
+    names = [(", " if i else "", tag("q", name(each))) for i, each in enumerate(inputs)]
+    opening = f"An inference overwrites the input{'s' * (len(inputs) > 1)} "
+    return tag("p", opening, names, ". preserve_inputs prevents that.") if inputs else None
 
 
 def _strip(buffers: list[Report]) -> Content:
@@ -226,9 +170,7 @@ def _strip(buffers: list[Report]) -> Content:
     for (label, colour), slices in groupby(buffers, lambda buffer: (buffer["name"], _colour(buffer))):
         first, *rest = slices
         size_bytes = first["size_bytes"] + sum(buffer["size_bytes"] for buffer in rest)
-        notes = tooltip(
-            label or UNNAMED, f"{size_bytes:,} bytes at 0x{first['address']:x} ({percent(size_bytes, total)})"
-        )
+        notes = tooltip(shown(label), f"{size_bytes:,} bytes at 0x{first['address']:x} ({percent(size_bytes, total)})")
         x, width = start / total, size_bytes / total
         pieces.append(tag("rect", notes, x=x, width=width, height="100%", class_=f"box {colour}"))
         pieces.append(_label(size_bytes, x, width, 0.5))

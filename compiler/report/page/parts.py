@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from compiler.report.page.markup import Content, Html, prose, tag
 from compiler.report.summary import Report
+from compiler.report.wording import shortened
 
-UNNAMED = "(unnamed)"
 Ticks = Iterable[tuple[float, str]]  # each with its place, from 0 to 1
 
 
@@ -37,9 +37,13 @@ def meter(share: float, colour: str = "") -> Html:
     return tag("span", tag("i", class_=colour or None, style=f"width:{min(share, 1):.1%}"), class_="meter")
 
 
+def shown(text: str) -> str:
+    return shortened(text) or "(unnamed)"
+
+
 def name(text: str) -> Html:
-    """A user's name for something, which may be long, or run from right to left."""
-    return tag("bdi", text or UNNAMED, class_="name")
+    """A user's name for something, which may run from right to left."""
+    return tag("bdi", shown(text), class_="name")
 
 
 def number(layer: Report) -> str:

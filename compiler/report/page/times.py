@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from compiler.report.page.markup import Content, Html, tag, tooltip
-from compiler.report.page.parts import chart, legend, meter, name, number, section, swatch, table, ticks
+from compiler.report.page.parts import chart, legend, meter, name, number, section, shown, swatch, table, ticks
 from compiler.report.summary import Report
 from compiler.report.wording import MEMORY_NAMES, duration, percent, shape, time_of
 
@@ -76,7 +76,7 @@ def _columns(layers: list[Report], bounds: Bounds, performance: Report) -> Html:
     def column(place: int, layer: Report) -> Html:
         notes = tooltip(
             f"{number(layer)} {layer['type']}",
-            layer["name"],
+            shown(layer["name"]),
             f"{time_of(layer['cycles'], performance)}, bound by {bounds[layer['bound']][1]}",
             f"MAC array {utilisation(layer)} busy" if layer["macs"] else "",
         )

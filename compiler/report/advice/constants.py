@@ -1,0 +1,71 @@
+"""Advice on the weights: the time spent waiting for them, and the flash that they take."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from compiler.npu.isa import Region
+from compiler.report import wording
+from compiler.report.advice.advice import Advice, Facts
+from compiler.report.wording import MEMORY_NAMES, percent, settings, size, time_of
+from compiler.verify.outcome import quoted
+
+_LEAST_SPARED = 0.1  # the least share of the time that is worth a line
+_LEAST_SPEEDUP = 4  # of SRAM over the constants' memory, for a move to be sure to pay
+_MOST_OF_LIMIT = 0.9  # another plan encodes the weights a little differently
+
+
+def slow_constants(facts: Facts) -> Iterator[Advice]:
+    target, performance = facts.config.target, facts.performance
+    port, cycles = f"axi{target.port(Region.CONSTANTS)}", performance["cycles"]
+    waiting = performance["cycles_by_bound"].get(port, 0)
+    # A layer that no longer waits still has its MACs to do.
+    spared = sum(
+        min(layer["cycles_by_bound"].get(port, 0) / 2, layer["cycles"] - layer["macs"] / target.accelerator.macs)
+        for layer in performance["layers"]
+    )
+    if target.is_sram(Region.CONSTANTS) or spared <= _LEAST_SPARED * cycles:
+        return
+    worst = max(performance["layers"], key=lambda layer: layer["cycles_by_bound"].get(port, 0))
+    memory, moved = MEMORY_NAMES[performance["traffic"][port]["memory"]], performance["traffic"][port]
+    holds_arena = target.port(Region.ARENA) == target.port(Region.CONSTANTS)
+    what = "weights and feature maps" if holds_arena else "weights and tables"
+    saved, share = time_of(spared, performance), spared / cycles
+    text = (
+        f"{percent(waiting, cycles)} of the NPU's time is spent waiting for {memory}, to move "
+        f"{size(moved['read_bytes'] + moved['written_bytes'])} of {what}; most of all in {wording.layer(worst)}. "
+    )
+    if sram := _sram_to_hold_all(facts):
+        config = {"memory_mode": "Sram_Only"}
+        text += (
+            f"They would fit in SRAM: {settings(config)} should save {saved} or more, in about {size(sram)}, "
+            "if the firmware copies the model there."
+        )
+        yield Advice("constants_in_sram", "time", share, text, config)
+    else:
+        text += f"Halving that, or doubling the memory's bandwidth, would save about {saved}."
+        yield Advice("slow_constants", "time", share, text)
+
+
+def _sram_to_hold_all(facts: Facts) -> int | None:
+    """None unless a limit is known that it fits with room to spare, and SRAM is far the faster."""
+    target, limit, allocation = facts.config.target, facts.config.sram_limit, facts.allocation
+    needed: int = allocation["sram_bytes"] + allocation["constant_bytes"] + allocation["command_bytes"]
+    is_faster = target.stream_bytes_per_cycle(0) >= _LEAST_SPEEDUP * target.stream_bytes_per_cycle(1)
+    return needed if limit and needed <= _MOST_OF_LIMIT * limit and target.is_sram(Region.ARENA) and is_faster else None
+
+
+def largest_weights(facts: Facts) -> Iterator[Advice]:
+    limit, flash = facts.config.require.max_flash, facts.summary["flash_bytes"]
+    if limit is None or flash <= limit:
+        return
+    sizes: Counter[str] = Counter()
+    for buffer in facts.allocation["buffers"]:
+        if buffer["region"] == "constants":
+            sizes[buffer["name"]] += buffer["size_bytes"]
+    for name, largest in sizes.most_common(1):
+        text = (
+            f"The file is {size(flash - limit)} over max_flash. Its largest constant is {quoted(name)}, with "
+            f"{size(largest)} ({percent(largest, flash)}): half as many weights there would save about "
+            f"{size(largest / 2)}."
+        )
+        yield Advice("largest_weights", "flash", largest / 2 / flash, text)
