@@ -44,8 +44,8 @@ def odd_channels(facts: Facts) -> Iterator[Advice]:
         channels = worst["output_shape"][-1]
         others = f", and likewise in {counted(len(odd) - 1, 'other layer')}," if odd[1:] else ""
         text = (
-            f"The NPU pads channels to a multiple of {group}, so the {channels} of {wording.layer(worst)} take as long as "
-            f"{round_up(channels, group)}. Cutting them to {channels - channels % group}"
+            f"The NPU pads channels to a multiple of {group}, so the {channels} of {wording.layer(worst)} "
+            f"take as long as {round_up(channels, group)}. Cutting them to {channels - channels % group}"
             f"{others} would save about {time_of(saved, performance)} ({percent(saved, performance['cycles'])})."
         )
         yield Advice("odd_channels", "time", saved / performance["cycles"], text)
