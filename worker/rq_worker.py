@@ -96,7 +96,9 @@ class CompileWorker(Worker):
             except Exception as error:
                 if not is_failing:
                     is_outage = isinstance(error, RedisError)
-                    log.warning("A worker cannot use Redis, and will keep trying: %s", error, exc_info=not is_outage)
+                    log.warning(
+                        "A worker's heartbeat failed, and it will keep trying: %s", error, exc_info=not is_outage
+                    )
                 recovery.forget()
                 is_failing = True
             self._ended.wait(_BEAT_SECONDS)

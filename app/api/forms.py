@@ -81,7 +81,7 @@ def as_file(name: str, field: Field) -> UploadFile:
 def as_text(name: str, field: Field) -> str:
     if not isinstance(field, str):
         raise ApiError(422, "invalid_request", f"The field {name} is a file. Send it as text.")
-    return field
+    return field.encode(errors="replace").decode()  # an odd charset can yield what is no Unicode text
 
 
 def model_missing() -> ApiError:

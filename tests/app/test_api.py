@@ -164,6 +164,12 @@ def test_wrong_requests_are_problems(client):
         assert_problem(response, 400, "invalid_request")
 
 
+def test_text_in_an_odd_charset_is_no_fault(client):
+    request = client.build_request("POST", "/v1/jobs", files={"model_id": (None, "+2AA-")})  # half a surrogate pair
+    headers = {"Content-Type": f"{request.headers['content-type']}; charset=utf-7"}
+    assert_problem(client.post("/v1/jobs", content=request.read(), headers=headers), 404, "model_not_found")
+
+
 def test_a_name_in_an_error_stays_on_one_ascii_line():
     header = problem_response(problem(422, "code", "tensor é\r\nX: \x1b[2J" + "!" * 9000)).headers["x-error"]
     assert header.startswith(r"tensor \xe9\r\nX: \x1b[2J")

@@ -4,6 +4,7 @@ Every job that was accepted must succeed, once, with the artifacts of an undistu
 models, the order of the victims, and after which submission and how long a pause each dies.
 """
 
+import logging
 import random
 import shutil
 import sys
@@ -28,6 +29,7 @@ from tests.service.cluster import running_cluster
 from worker import database
 from worker.keys import LOCAL
 from worker.listing import JobFilter
+from worker.logs import log
 
 KILLS = {"horse": 20, "worker": 8, "api": 6, "redis": 6}
 RESTART_SECONDS = 30
@@ -194,6 +196,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
+    log.setLevel(logging.ERROR)  # that Redis has died is no news
     kills = {victim: max(1, round(count * options.jobs / 200)) for victim, count in KILLS.items()}
     folder, start = Path(mkdtemp(prefix="microkiln-chaos-")), time.monotonic()
     findings = run_chaos(folder, options.jobs, kills, options.seed)
