@@ -61,13 +61,40 @@ def test_a_faulty_tensor_is_named(index, change):
 
 @pytest.mark.parametrize(
     ("kind", "inputs", "dtype"),
-    [("RESHAPE", 1, "UINT8"), ("SPLIT", 2, "FLOAT32"), ("CONCATENATION", 2, "INT16"), ("LESS", 2, "INT8")],
+    [
+        ("RESHAPE", 1, "UINT8"),
+        ("SPLIT", 2, "FLOAT32"),
+        ("CONCATENATION", 2, "INT16"),
+        ("LESS", 2, "INT8"),
+        ("SOFTMAX", 1, "UINT16"),
+    ],
 )
 def test_an_output_of_a_type_that_its_operator_cannot_give_is_named(kind, inputs, dtype):
     builder = ModelBuilder()
     operands = [builder.input((1, 8)) for _ in range(inputs)]
     output = builder.operator(kind, operands, builder.tensor((1, 8), (0.1, 0), dtype, name="the culprit"))
     assert f"'the culprit' of operator 0 ({kind}) is {dtype}" in refusal(builder.build(output)).message
+
+
+def test_an_operand_with_no_scale_beside_one_that_has_is_named():
+    builder = ModelBuilder("INT16")
+    x, y = builder.input((1, 8)), builder.input((1, 8))
+    output = builder.binary("SUB", x, y)
+    builder.tensors[y] = replace(builder.tensors[y], name="the culprit", quantisation=None)
+    assert "'the culprit'" in refusal(builder.build(output)).message
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "words"),
+    [
+        ("Pool2DOptions", {"strideH": 1}, "Pool2DOptions in place"),
+        ("Conv2DOptions", {"dilationHFactor": 2**30}, "32,767"),
+    ],
+)
+def test_options_that_no_kernel_takes_are_named(table, options, words):
+    builder = conv()
+    builder.operators[0] = replace(builder.operators[0], options_type=table, options=options)
+    assert words in refusal(builder.build(OUTPUT)).message
 
 
 def test_the_axis_of_a_single_scale_does_not_matter():

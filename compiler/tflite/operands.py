@@ -1,6 +1,7 @@
-"""What TFLite asks of an operator's operands, wherever it runs. Its kernels take much of this on trust, and crash."""
+"""What TFLite asks of an operator's operands and options. Its kernels take much of this on trust, and crash."""
 
 from compiler.tflite.model import NO_TENSOR, NUMPY_TYPES, Operator, Subgraph, Tensor
+from compiler.tflite.schema import TABLES, UNION_CODES
 
 Fault = tuple[Tensor, str]
 
@@ -20,11 +21,19 @@ _COMPARISONS = _names("EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL")
 _WEIGHTED = _names("BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED SVDF TRANSPOSE_CONV")
 _LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 # These mean nothing on narrow integers with no scale.
-_NEED_SCALES = _WEIGHTED | _names("""
+_FUNCTIONS = _names("""
     ELU EXP GELU HARD_SWISH L2_NORMALIZATION LEAKY_RELU LOG LOGISTIC LOG_SOFTMAX PRELU RSQRT SOFTMAX SQRT TANH
 """)
+_NEED_SCALES = _WEIGHTED | _FUNCTIONS
+# These work with scales or without, and not with some of each.
+_ALL_SCALED_OR_NONE = _names("ADD CONCATENATION DIV MEAN MUL SQUARED_DIFFERENCE SUB SUM")
 _NARROW_INTEGERS = ("INT8", "UINT8", "INT16")
 _NOT_NUMBERS = ("STRING", "RESOURCE", "VARIANT")
+_OPTIONS = {name.removesuffix("Options").upper(): name for name in UNION_CODES["BuiltinOptions"] if TABLES[name]} | {
+    f"{kind}POOL2D": "Pool2DOptions" for kind in ("AVERAGE", "L2", "MAX")
+}
+_WINDOW_STEPS = ("strideH", "strideW", "dilationHFactor", "dilationWFactor")
+_MAX_WINDOW_STEP = (1 << 15) - 1  # they hold these as int16
 
 
 def operand_fault(operator: Operator, graph: Subgraph) -> Fault | None:
@@ -39,10 +48,28 @@ def operand_fault(operator: Operator, graph: Subgraph) -> Fault | None:
             may_be_packed = tensor.data and len(tensor.shape) > 1 and position > 0
             if tensor.type in _NOT_NUMBERS or not (tensor.type in NUMPY_TYPES or may_be_packed):
                 return tensor, f"is {tensor.type}, and no kernel takes that"
-    for tensor in (*inputs, *outputs) if operator.type in _NEED_SCALES else ():
-        if tensor.type in _NARROW_INTEGERS and not (tensor.quantisation or "quantisation_details" in tensor.extras):
-            return tensor, f"is {tensor.type}, and needs a scale"
+    narrow = [tensor for tensor in (*inputs, *outputs) if tensor.type in _NARROW_INTEGERS and tensor.elements]
+    if operator.type in _NEED_SCALES or (operator.type in _ALL_SCALED_OR_NONE and any(map(_has_a_scale, narrow))):
+        for tensor in narrow:
+            if not _has_a_scale(tensor):
+                return tensor, f"is {tensor.type}, and needs a positive scale"
     return None
+
+
+def options_fault(operator: Operator) -> str | None:
+    """A runtime ignores the options of another operator, and we would read those that have the same names."""
+    own = _OPTIONS.get(operator.type.replace("_", ""))
+    if own and operator.options_type not in (None, own):
+        return f"has {operator.options_type} in place of {own}"
+    for name in _WINDOW_STEPS:
+        if operator.options.get(name, 1) > _MAX_WINDOW_STEP:
+            return f"has {name} {operator.options[name]:,}, and the kernels take at most {_MAX_WINDOW_STEP:,}"
+    return None
+
+
+def _has_a_scale(tensor: Tensor) -> bool:
+    """A channel that was pruned away may have the scale 0."""
+    return any(tensor.quantisation.scales) if tensor.quantisation else "quantisation_details" in tensor.extras
 
 
 def _required_types(operator: Operator, inputs: list[Tensor], outputs: list[Tensor]) -> list[tuple[Tensor, str]]:
@@ -50,6 +77,8 @@ def _required_types(operator: Operator, inputs: list[Tensor], outputs: list[Tens
         return []
     if operator.type in _COMPARISONS:
         return [(inputs[-1], inputs[0].type), *((tensor, "BOOL") for tensor in outputs)]
+    if operator.type in _FUNCTIONS and inputs[0].type in _NARROW_INTEGERS:  # some give another width
+        return [(tensor, inputs[0].type) for tensor in outputs if tensor.type not in _NARROW_INTEGERS]
     if operator.type in _OF_ONE_TYPE:
         return [(tensor, inputs[0].type) for tensor in (*inputs, *outputs)]
     if operator.type in _KEEP_THEIR_TYPE or operator.type == "SPLIT":

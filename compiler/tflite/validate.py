@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from compiler.errors import ModelError
 from compiler.tflite.model import Model, Quantisation, Subgraph, Tensor
-from compiler.tflite.operands import operand_fault
+from compiler.tflite.operands import operand_fault, options_fault
 
 _MAX_TENSOR_BYTES = (1 << 31) - 1  # TFLite Micro's plan holds offsets as int32
 _ZERO_POINTS = {"INT8": range(-128, 128), "UINT8": range(256), "INT16": range(-(1 << 15), 1 << 15)}
@@ -19,6 +19,8 @@ def validate(model: Model) -> None:
                 raise _invalid(tensor, fault)
         _check_dataflow(subgraph)
         for position, operator in enumerate(subgraph.operators):
+            if fault := options_fault(operator):
+                raise ModelError(f"Operator {position} ({operator.type}) {fault}. Convert the model again.")
             if found := operand_fault(operator, subgraph):
                 raise _invalid(found[0], f"of operator {position} ({operator.type}) {found[1]}")
     callers_first(model)
