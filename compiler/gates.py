@@ -1,9 +1,9 @@
 """Holds a result to the config's `require`."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from compiler.records import record
 from compiler.target.config import Requirements
 from compiler.target.requirements import kernel_name
 from compiler.tflite.model import NPU_OPERATOR, Model
@@ -14,7 +14,7 @@ Report = Mapping[str, Any]
 _MAX_NAMED = 10
 
 
-@dataclass(frozen=True)
+@record
 class Unmet:
     key: str  # within `require`
     limit: float | list[str]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from compiler.admission import admit, require_npu_work
@@ -13,6 +13,7 @@ from compiler.folding import fold_constants
 from compiler.gates import unmet
 from compiler.layout import plan_file
 from compiler.passes.optimise import optimise
+from compiler.records import record
 from compiler.report.files import Reports, make_reports
 from compiler.sim.program import Program, load_program
 from compiler.subgraphs import lower_subgraphs
@@ -26,7 +27,7 @@ from compiler.verify.verification import Verification, skipped, verify_program
 OnStage = Callable[[str], None]
 
 
-@dataclass(frozen=True)
+@record
 class Result:
     artifacts: dict[str, bytes]
     summary: dict[str, Any]

@@ -87,7 +87,7 @@ def test_a_concatenation_that_crushes_a_part_is_named(scale, warned):
 )
 def test_a_cpu_operator_that_tflite_micro_cannot_run_is_a_warning(dtype, kind):
     b = ModelBuilder(dtype)
-    outcome = compiled(b.build(b.unary(kind, b.input(SHAPE))), cpu_operators="all")
+    outcome = compiled(b.build(b.unary(kind, b.input(SHAPE))), cpu_operators="all", verify=False)
     assert any("has no kernel for" in warning and kind in warning for warning in outcome.result.warnings)
     assert set(OPERATOR_NAMES.values()) >= WITHOUT_UINT8
     with pytest.raises(RuntimeError):

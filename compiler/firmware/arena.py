@@ -6,10 +6,10 @@ needs less.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from compiler.firmware.kernel_memory import KernelMemory, kernel_memory
 from compiler.integers import round_up
+from compiler.records import record
 from compiler.reference.node import Node
 from compiler.sim.plan import Plan, is_npu, read_plans
 from compiler.tflite.model import Model, Subgraph, Tensor
@@ -27,7 +27,7 @@ _PLANNING_PER_BUFFER = 96
 _LOADING = 256
 
 
-@dataclass(frozen=True)
+@record
 class Arena:
     plan_bytes: int  # exact
     npu_state_bytes: int  # exact: variables that the NPU reads, which lie outside the plan

@@ -5,10 +5,10 @@ Each figure covers both TFLite Micro's reference kernel and the CMSIS-NN one tha
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from flatbuffers import flexbuffers
 
+from compiler.records import record
 from compiler.reference.node import Node, Refusal
 from compiler.tflite.model import NPU_OPERATOR, Tensor
 
@@ -19,7 +19,7 @@ _HELIUM_CHANNEL_BLOCK = 124  # CMSIS-NN's CH_IN_BLOCK_MVE
 _SOFTMAX_TABLE = 513 * 2
 
 
-@dataclass(frozen=True)
+@record
 class KernelMemory:
     kept: tuple[int, ...] = ()  # buffers that last as long as the interpreter
     scratch: tuple[int, ...] = ()  # buffers that last while the operator runs

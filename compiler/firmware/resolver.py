@@ -1,7 +1,6 @@
 """The kernels that a compiled model needs, and the methods of MicroMutableOpResolver that add them."""
 
-from dataclasses import dataclass
-
+from compiler.records import record
 from compiler.tflite.micro import missing_kernel
 from compiler.tflite.model import NPU_OPERATOR, Model
 
@@ -17,7 +16,7 @@ _IRREGULAR = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Kernels:
     methods: tuple[str, ...]
     lacking: tuple[str, ...]  # what to call each kernel that the firmware must bring

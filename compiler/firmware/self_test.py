@@ -1,12 +1,11 @@
 """The golden inputs and outputs as C data, and what the README says that they prove."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from compiler.firmware.agreement import Agreement, output_agreements, tolerance
 from compiler.firmware.c_text import c_float, c_words
 from compiler.integers import round_up
+from compiler.records import record
 from compiler.tflite.model import Model
 from compiler.verify.outcome import Verification
 from compiler.verify.witness import Golden
@@ -14,7 +13,7 @@ from compiler.verify.witness import Golden
 _WORD_BYTES = 8
 
 
-@dataclass(frozen=True)
+@record
 class SelfTest:
     values: dict[str, object]  # for the templates
     remarks: str  # for the README

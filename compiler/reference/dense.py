@@ -9,6 +9,7 @@ import numpy as np
 from compiler.reference.fixed_point import centred, clamp_range, stored, sums_in_64_bits, weighted_rescale
 from compiler.reference.litert import LiteRtKernel
 from compiler.reference.node import Array, Kernel, Node, Refusal, scale_of
+from compiler.reference.sums import exact_float
 from compiler.tflite.model import Quantisation, Tensor
 
 
@@ -29,11 +30,12 @@ def fully_connected(node: Node) -> Kernel | None:
     bounds, has_bias = clamp_range(node), node.optional(2) is not None
     constant = None
     if weights.data is not None:
-        constant = centred(_unpacked(weights) if is_packed else weights.values(), weights)
+        constant = centred(_unpacked(weights) if is_packed else weights.values(), weights, np.float32)
+        constant = constant.astype(exact_float(x, constant.T)[0], copy=False)
 
     def run(inputs: Sequence[Any]) -> list[Any]:
         matrix = centred(inputs[1], weights) if constant is None else constant
-        sums = (centred(inputs[0], x).reshape(-1, matrix.shape[1]) @ matrix.T).astype(np.int64)
+        sums = (centred(inputs[0], x, matrix.dtype.type).reshape(-1, matrix.shape[1]) @ matrix.T).astype(np.int64)
         rows = stored(rescale(sums + inputs[2].ravel() if has_bias else sums), output, bounds)
         return [rows.reshape(*inputs[0].shape[:-1], -1) if node.option("keepNumDims") else rows]
 

@@ -1,6 +1,7 @@
 """TFLite's integer rescaling. The simulator and the compiler each have their own, on purpose."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -86,6 +87,9 @@ def stored(values: Array, tensor: Tensor, bounds: tuple[int, int] | None = None)
     return np.asarray(clamped, NUMPY_TYPES[tensor.type])
 
 
-def centred(values: Array, tensor: Tensor) -> Array:
-    """Less the zero point, as doubles: their matrix products are fast, and exact below 2^53."""
-    return values.astype(np.float64) - zero_point_of(tensor)
+def centred(values: Array, tensor: Tensor, dtype: type[np.floating[Any]] = np.float64) -> Array:
+    """Less the zero point, as floats: their matrix products are fast, and doubles are exact below 2^53."""
+    result = values.astype(dtype)
+    if zero_point := zero_point_of(tensor):
+        result -= zero_point
+    return result

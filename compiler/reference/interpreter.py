@@ -38,6 +38,7 @@ class Interpreter:
         self._bodies, self._static = bodies or {}, {0, *static}
         self.stand_ins: dict[tuple[int, int], str] = {}  # why, by subgraph and operator
         self._kernels: dict[tuple[int, int], tuple[Node, Kernel]] = {}
+        self._constants: dict[tuple[int, int], Array | None] = {}  # by subgraph and tensor
         self._state: dict[Resource | tuple[int, int], Array] = {}  # resources, and variables by subgraph and tensor
         self._initialised: set[int] = set()
         self._turns = self._depth = 0
@@ -88,7 +89,7 @@ class Interpreter:
                 return self._state.setdefault((number, index), initial_state(tensor))
             if tensor.data is None and tensor.elements:
                 raise Refusal(f"tensor {tensor.name!r} is read before anything writes it")
-            return _constant(tensor)
+            return self._constant(number, index)
 
         for position, operator in enumerate(graph.operators):
             results = self._run_operator(number, position, [value_of(index) for index in operator.inputs])
@@ -102,8 +103,8 @@ class Interpreter:
         node, kernel = self._kernels[number, index]
         try:
             operands = [
-                _constant(tensor) if tensor and tensor.data is not None and not tensor.is_variable else value
-                for tensor, value in zip(node.inputs, inputs, strict=True)
+                self._constant(number, i) if tensor and tensor.data is not None and not tensor.is_variable else value
+                for i, tensor, value in zip(node.operator.inputs, node.inputs, inputs, strict=True)
             ]
             results = zip(node.outputs, kernel(operands), strict=True)
             return [_as_declared(value, tensor) if number in self._static else value for tensor, value in results]
@@ -112,6 +113,11 @@ class Interpreter:
             return self._run_operator(number, index, inputs)
         except (Refusal, ValueError, IndexError) as error:  # NumPy's are for shapes that do not fit each other
             raise Refusal(f"operator {index} ({node.operator.label!r}): {error}") from error
+
+    def _constant(self, number: int, index: int) -> Array | None:
+        if (number, index) not in self._constants:
+            self._constants[number, index] = _constant(self.model.subgraphs[number].tensors[index])
+        return self._constants[number, index]
 
     def _prepare(self, number: int, index: int, inputs: Sequence[Any]) -> tuple[Node, Kernel]:
         graph = self.model.subgraphs[number]

@@ -1,9 +1,9 @@
-"""Which kernel runs an operator: LiteRT's, unless TFLite Micro is known to give something else, or neither
-has one."""
+"""Which kernel runs an operator: LiteRT's, unless TFLite Micro is known to give something else, neither has one,
+or ours is much quicker."""
 
 from collections.abc import Callable
 
-from compiler.reference import dense, elementwise, exponentials, recurrent
+from compiler.reference import convolution, dense, elementwise, exponentials, recurrent
 from compiler.reference.extensions import extended_kernel
 from compiler.reference.litert import LiteRtKernel
 from compiler.reference.node import Kernel, Node, Refusal
@@ -12,8 +12,8 @@ from compiler.reference.node import Kernel, Node, Refusal
 _MENDED: dict[str, Callable[[Node], Kernel | None]] = {
     "ADD": elementwise.add_or_sub,
     "ADD_N": elementwise.add_n,
-    "CONV_2D": dense.with_zero_bias,
-    "DEPTHWISE_CONV_2D": dense.with_zero_bias,
+    "CONV_2D": convolution.convolution,
+    "DEPTHWISE_CONV_2D": convolution.convolution,
     "FULLY_CONNECTED": dense.fully_connected,
     "LOGISTIC": exponentials.sigmoid,
     "PRELU": elementwise.prelu,

@@ -11,6 +11,8 @@ from compiler.sim.operations import Kernel
 
 Wide = NDArray[np.int64]
 
+_LIMITS = {np.dtype(name): (np.iinfo(name).min, np.iinfo(name).max) for name in ("i1", "u1", "i2", "u2", "i4", "u4")}
+
 # The logistic function at steps of 1/24, in units of 2^-16. TFLite's int16 kernels, which the hardware is taken to
 # match, interpolate in a table that is off the rounded function in places.
 _SIGMOID = np.array([
@@ -34,55 +36,106 @@ _SIGMOID = np.array([
 
 
 def _largest(numbers: int | Wide) -> int:
-    return numbers if isinstance(numbers, int) else int(numbers.max())
+    return numbers if isinstance(numbers, int) else int(np.max(numbers))
 
 
 def scale(values: Wide, multiplier: int | Wide, shift: int | Wide, rounding: int) -> Wide:
     """values · multiplier / 2^shift, rounded. The product is exact, as it is in the hardware."""
     if not values.size:
         return values
+    if isinstance(shift, int) and isinstance(multiplier, int) and (multiplier, shift) == (1, 0):
+        return values
     peak = max(int(values.max()), -int(values.min())) * _largest(multiplier)
     exact: Any = values
-    if needs_bignums := peak + (1 << _largest(shift) >> 1) + (1 << 30) >= 1 << 63:
+    if needs_bignums := not _fits(peak, _largest(shift)):
         exact, multiplier, shift = (np.asarray(part).astype(object) for part in (values, multiplier, shift))
     product = exact * multiplier
     if rounding == Rounding.TRUNCATE:
         product = np.sign(product) * (abs(product) >> shift)
     else:
-        half = (shift > 0) * (1 << (shift - (shift > 0)))
-        if rounding == Rounding.DOUBLE and np.any(twice := shift > 31):
-            product = product + (half + twice * (1 << 30))
-            product -= (exact >> 63) & (twice * (1 << 31))
-        else:
-            product = product + half
+        nudge, drop = _nudges(shift, rounding)
+        product += nudge
+        if _largest(drop):
+            product -= (exact >> 63) & drop
         product >>= shift
     result: Wide = np.clip(product, -(1 << 62), 1 << 62).astype(np.int64) if needs_bignums else product
     return result
 
 
-def activate(kernel: Kernel, scaled: Wide, table: Bytes | None) -> NDArray[Any]:
-    """From scaled results to the values that are stored."""
+def _fits(peak: int, shift: int) -> bool:
+    """Whether products up to this size can be rounded in 64 bits."""
+    return peak + (1 << shift >> 1) + (1 << 30) < 1 << 63
+
+
+def _nudges(shift: Any, rounding: int) -> tuple[Any, Any]:
+    """What is added to a product before it is shifted, and how much less if it is negative."""
+    half = (shift > 0) * (1 << (shift - (shift > 0)))
+    twice = (shift > 31) * (rounding == Rounding.DOUBLE)
+    return half + twice * (1 << 30), twice * (1 << 31)
+
+
+class ChannelScales:
+    """Adds each channel's bias and scales by its record, as `scale` would."""
+
+    def __init__(self, kernel: Kernel, bias: Wide, multiplier: Wide, shift: Wide, reach: int | None) -> None:
+        """`reach` bounds the size of the sums, where that is known."""
+        self._records, self._rounding = (bias, multiplier, shift), kernel.rounding
+        self._terms: Wide | None = None
+        if reach is None or kernel.rounding == Rounding.TRUNCATE:
+            return
+        if _fits((reach + _largest(np.abs(bias))) * _largest(multiplier), _largest(shift)):
+            # Over a whole row, as NumPy is slow along short axes.
+            terms = np.empty((5, *kernel.ofm.shape[1:]), np.int64)
+            terms[...] = np.array([multiplier, bias * multiplier, *_nudges(shift, kernel.rounding), shift])[:, None]
+            self._terms = terms
+
+    def __call__(self, sums: Wide) -> Wide:
+        """It may overwrite the sums."""
+        if self._terms is None:
+            bias, multiplier, shift = self._records
+            return scale(sums + bias, multiplier, shift, self._rounding)
+        multiplier, bias, nudge, drop, shift = self._terms
+        sums *= multiplier
+        sums += bias
+        if self._rounding == Rounding.DOUBLE:
+            signs = sums >> 63
+            signs &= drop
+            sums -= signs
+        sums += nudge
+        sums >>= shift
+        return sums
+
+
+def activate(kernel: Kernel, scaled: Wide, table: Bytes | None, ofm: NDArray[Any]) -> None:
+    """From scaled results to the values that are stored, in `ofm`."""
     activation = kernel.activation
-    limits = np.iinfo(activation.clip_type)
-    if limits.bits == 32:  # saturates, and ignores the zero point and the bounds
-        return np.clip(scaled, limits.min, limits.max)
+    lowest, highest = _LIMITS[activation.clip_type]
+    if activation.clip_type.itemsize == 4:  # saturates, and ignores the zero point and the bounds
+        ofm[...] = _clamped(scaled, lowest, highest)
+        return
     if activation.function == ActivationFunction.TANH:
         level = _sigmoid_level(np.abs(scaled), 8, 65535) - (1 << 23)
         scaled = np.where(scaled >= 0, level + 128, 127 - level) >> 8
     elif activation.function == ActivationFunction.SIGMOID:
         level = _sigmoid_level(np.abs(scaled), 9, 65534)
         scaled = np.where(scaled >= 0, level + 512, (1 << 25) - level + 511) >> 10
-    clamped: Wide = scaled + kernel.ofm.zero_point
-    np.clip(clamped, max(activation.bounds[0], limits.min), min(activation.bounds[1], limits.max), out=clamped)
+    zero_point, (low, high) = kernel.ofm.zero_point, activation.bounds
+    clamped = _clamped(scaled, max(low, lowest) - zero_point, min(high, highest) - zero_point)
     if table is None:
-        return clamped
-    clamped -= limits.min
-    if limits.bits == 8:
-        return table.view(kernel.ofm.dtype)[clamped]
+        ofm[...] = clamped
+        ofm += np.array(zero_point).astype(ofm.dtype)  # cheapest in the narrow type, where it wraps back into range
+        return
+    clamped += zero_point - lowest
+    if activation.clip_type.itemsize == 1:
+        ofm[...] = table.view(ofm.dtype).take(clamped)
+        return
     base, slope = table.view(np.int16).reshape(-1, 2).T
     segment = clamped >> 7
-    interpolated: Wide = base[segment] + ((slope[segment] * (clamped & 127) + 64) >> 7)
-    return np.clip(interpolated, limits.min, limits.max)
+    ofm[...] = _clamped(base[segment] + ((slope[segment] * (clamped & 127) + 64) >> 7), lowest, highest)
+
+
+def _clamped(values: Wide, low: int, high: int) -> Wide:
+    return values.clip(np.int64(low), np.int64(high))  # NumPy takes longer over Python's own integers
 
 
 def _sigmoid_level(magnitude: Wide, fraction_bits: int, top: int) -> Wide:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from compiler.records import record
 from compiler.sim.addressing import Bytes, FeatureMap, Piece, Span
 from compiler.sim.operations import SHRAM, Dma, Kernel
 from compiler.sim.program import Extent
@@ -32,7 +32,7 @@ def _lattice(piece: Piece, base: int) -> Lattice:
     return Lattice(base + piece.bounds[0], tuple(shape), tuple(strides))
 
 
-@dataclass(frozen=True)
+@record
 class Footprint:
     name: str
     region: int
@@ -89,10 +89,13 @@ def of_pieces(name: str, region: int, pieces: Iterable[Piece], regions: dict[int
 
 
 def of_span(name: str, span: Span, regions: dict[int, Extent]) -> Footprint:
-    return of_pieces(name, span.region, [Piece((0, 0, 0), span.address, (1,) * 4, (0, 0, 0, span.size_bytes))], regions)
+    extent = regions.get(span.region)
+    start = span.address + (extent.start if extent else 0)
+    lattices = (Lattice(start, (span.size_bytes,), (1,)),)
+    return Footprint(name, span.region, extent.memory if extent else None, start, start + span.size_bytes, lattices)
 
 
-@dataclass(frozen=True)
+@record
 class Accesses:
     """What one operation reads and writes."""
 

@@ -93,7 +93,8 @@ class Pipeline:
     def _inner_overlaps(self, kernel: Kernel, accesses: Accesses) -> Violations:
         """An output may lie over an input only element for element, and only where each depends on that one alone."""
         window = kernel.window
-        is_pointwise = not (kernel.weights or kernel.sums_channels or window.upscale or window.is_padded)
+        mixes_channels = kernel.sums_channels and kernel.ifm.shape[2] > 1
+        is_pointwise = not (kernel.weights or mixes_channels or window.upscale or window.is_padded)
         is_pointwise = is_pointwise and window.extent == window.stride == (1, 1)
         for i, read in enumerate(accesses.reads):
             in_place = i < len(kernel.inputs) and is_pointwise and self._same_addresses(kernel.inputs[i], kernel.ofm)

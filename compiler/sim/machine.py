@@ -14,7 +14,7 @@ from compiler.errors import InputError
 from compiler.sim.addressing import Bytes
 from compiler.sim.faults import Finding, NpuFault
 from compiler.sim.footprints import accesses_of, region_violations
-from compiler.sim.kernels import compute
+from compiler.sim.kernels import Evaluator, evaluators
 from compiler.sim.limits import undefined_results
 from compiler.sim.operations import SHRAM, Dma, Kernel, Wait
 from compiler.sim.plan import Plan, uncovered
@@ -30,10 +30,12 @@ _NOISE_BYTES = 65521  # a prime, so that the noise lines up with no stride
 class Machine:
     """Control flow is `run_cpu_operator`'s to follow: it calls `invoke` again for each subgraph that it enters."""
 
-    def __init__(self, program: Program, run_cpu_operator: RunCpuOperator) -> None:
+    def __init__(self, program: Program, run_cpu_operator: RunCpuOperator, is_checked: bool = False) -> None:
+        """`is_checked` says that the checker has passed the program, which covers all that would stop a run."""
         self._program, self._run_cpu_operator = program, run_cpu_operator
         self._npu_operators = {(npu.subgraph, npu.index): npu for npu in program.npu_operators}
-        self._vetted: set[int] = set()
+        self._evaluators: dict[int, list[Evaluator]] = {}  # of each NPU operator that has been vetted
+        self._is_checked = is_checked
         self._rng = np.random.default_rng(0)
         self._noise = self._rng.integers(0, 256, 2 * _NOISE_BYTES, np.uint8)
         self._arena = self._poisoned(program.arena_bytes)
@@ -170,11 +172,12 @@ class Machine:
                 undefined = undefined_results(operation) if isinstance(operation, Kernel) else ()
                 for rule, message in (*undefined, *region_violations(accesses_of(operation, npu.regions), npu.regions)):
                     raise _fault(Finding(rule, npu.ordinal, operation.offset, message))
-        self._vetted.add(npu.ordinal)
 
     def _run_npu(self, npu: NpuOperator, observer: Observer | None) -> None:
-        if npu.ordinal not in self._vetted:
-            self._vet(npu)
+        if npu.ordinal not in self._evaluators:
+            if not self._is_checked:
+                self._vet(npu)
+            self._evaluators[npu.ordinal] = evaluators(npu.stream.kernels, self._program.weight_cache)
         regions = {region: self._memory(extent) for region, extent in npu.regions.items()}
         for operation in npu.stream.operations:
             if isinstance(operation, Dma):
@@ -187,7 +190,7 @@ class Machine:
         self, npu: NpuOperator, kernel: Kernel, regions: dict[int, Bytes], observer: Observer | None
     ) -> None:
         try:
-            values = compute(kernel, regions, self._program.weight_cache)
+            values = self._evaluators[npu.ordinal][kernel.ordinal](regions)
         except WeightStreamError as error:
             message = f"a weight or scale stream cannot be decoded: {error}"
             raise _fault(Finding("weight_stream", npu.ordinal, kernel.offset, message)) from error

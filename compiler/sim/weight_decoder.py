@@ -12,6 +12,7 @@ __all__ = ["WeightCache", "WeightOrder", "WeightStreamError", "decode_scales", "
 
 SCALE_RECORD_BYTES = 10
 SUB_KERNEL = 8  # rows and columns, in dilated extent
+_SCALE_RECORD = np.dtype([("bias_low", "<u4"), ("bias_high", "i1"), ("multiplier", "<u4"), ("shift", "u1")])
 
 
 def round_up(value: int, step: int) -> int:
@@ -125,8 +126,7 @@ def decode_scales(data: bytes, channels: int) -> tuple[NDArray[np.int64], NDArra
     """Bias, multiplier and shift of each channel."""
     if len(data) < channels * SCALE_RECORD_BYTES:
         raise WeightStreamError(f"its {len(data)} bytes are too few for {channels} records of {SCALE_RECORD_BYTES}")
-    record = np.dtype([("bias_low", "<u4"), ("bias_high", "i1"), ("multiplier", "<u4"), ("shift", "u1")])
-    records = np.frombuffer(data, record, channels)
+    records = np.frombuffer(data, _SCALE_RECORD, channels)
     if records["shift"].max() > 63:
         raise WeightStreamError("a record's shift is above 63")
     bias = (records["bias_high"].astype(np.int64) << 32) + records["bias_low"]

@@ -6,8 +6,10 @@ and for each of the others plant the patch that moves it most: the top of the ra
 the bottom where it is negative, or the reverse.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import islice, product
 
 import numpy as np
 
@@ -23,6 +25,7 @@ _WEIGHTED = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"})
 # A patch can be planted upstream of these: they move values, or map the ends of a range to the ends of another.
 _TRANSPARENT = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "PAD", "TRANSPOSE", "QUANTIZE"})
 _PADDING = -1
+_FIRST_PIXELS = 64
 
 
 class _Layer:
@@ -41,33 +44,37 @@ class _Layer:
         )
         biases = bias.values().ravel() if bias else np.zeros(len(self._filters), np.int64)
 
-        def response(sums: Array | int) -> Array:
-            return stored(rescale(biases + sums), node.output, clamp_range(node)).astype(np.int32)
-
         self._window, self._corners = self._fullest_windows()
-        taps = self._filters[:, self._window]
+        taps = self._filters if self._window.all() else self._filters[:, self._window]
         axes = tuple(range(1, taps.ndim))
-        gain, loss = taps.clip(min=0).sum(axes, np.int64), taps.clip(max=0).sum(axes, np.int64)
+        gain = np.maximum(taps, 0).sum(axes, np.int64)
+        loss = taps.sum(axes, np.int64) - gain
         low, high = (bound - zero_point_of(x) for bound in bounds)
-        self._resting = response(0)
-        rise = np.abs(response(gain * high + loss * low) - self._resting)
-        fall = np.abs(response(gain * low + loss * high) - self._resting)
+        sums = np.array([0 * gain, gain * high + loss * low, gain * low + loss * high])
+        responses = stored(rescale(biases + sums), node.output, clamp_range(node))
+        self._resting = responses[0]
+        rise, fall = np.abs(responses[1:].astype(np.int32) - self._resting)
         self._direction = np.where(rise >= fall, 1, -1)
         self.live = np.maximum(rise, fall) > 0
         self.exercised = np.zeros_like(self.live)
+        self._asleep = np.flatnonzero(self.live)
         self._aimed_at = np.zeros_like(self.live)
 
     def observe(self, output: Array) -> None:
-        if (self.live & ~self.exercised).any():
-            self.exercised |= (output.reshape(-1, len(self.live)) != self._resting).any(axis=0)
+        """Most filters wake in the first few pixels, so only the others are followed through the rest."""
+        pixels = output.reshape(-1, len(self.live))
+        for part in (pixels[:_FIRST_PIXELS], pixels[_FIRST_PIXELS:]):
+            if len(asleep := self._asleep):
+                self.exercised[asleep] = (part.take(asleep, axis=1) != self._resting[asleep]).any(axis=0)
+                self._asleep = asleep[~self.exercised[asleep]]
 
     @property
     def targets(self) -> Array:
-        return np.flatnonzero(self.live & ~self.exercised & ~self._aimed_at)
+        return self._asleep[~self._aimed_at[self._asleep]] if len(self._asleep) else self._asleep
 
     def patches(self) -> Iterator[tuple[Array, Array]]:
         """For as many targets as there is room for: flat places in the origin, and whether each goes high or low."""
-        places = self._places()
+        places = self._places(np.arange(math.prod(self._origin_shape), dtype=np.int32).reshape(self._origin_shape))
         _, height, width, depth = self._as_kernels().shape
         filters_per_group = len(self.live) * depth // places.shape[3]
         step_y, step_x = self._dilation
@@ -91,9 +98,8 @@ class _Layer:
     def _as_kernels(self) -> Array:
         return self._filters if self._filters.ndim == 4 else self._filters[:, None, None, :]
 
-    def _places(self) -> Array:
-        """For each element of the padded input, as NHWC, its flat place in the origin."""
-        places = np.arange(np.prod(self._origin_shape), dtype=np.int32).reshape(self._origin_shape)
+    def _places(self, places: Array) -> Array:
+        """Marks on the origin's elements, as they arrive in the padded input, in NHWC."""
         for node in self._path:
             if node.operator.type == "PAD":
                 places = np.pad(places, node.input(1).values(), constant_values=_PADDING)
@@ -108,7 +114,11 @@ class _Layer:
         for axis, stride, extent in self._axes():
             total = max((self.node.output.shape[axis] - 1) * stride + extent - places.shape[axis], 0)
             pads[axis] = total // 2, total - total // 2
-        return np.pad(places, pads, constant_values=_PADDING)
+        padded = np.full(
+            [size + sum(pair) for size, pair in zip(places.shape, pads, strict=True)], _PADDING, places.dtype
+        )
+        padded[:, pads[1][0] :, pads[2][0] :][:, : places.shape[1], : places.shape[2]] = places
+        return padded
 
     def _axes(self) -> Iterator[tuple[int, int, int]]:
         for axis, option in ((1, "strideH"), (2, "strideW")):
@@ -117,17 +127,20 @@ class _Layer:
 
     def _fullest_windows(self) -> tuple[Array, list[tuple[int, int, int]]]:
         """The taps of the windows that lie least in the padding, and the corners of some that do not overlap."""
-        real = self._places().max(axis=3) != _PADDING
+        # One channel will do, unless something on the way may mix the axes.
+        shape = self._origin_shape if self._path or self._filters.ndim == 2 else (*self._origin_shape[:3], 1)
+        real = self._places(np.zeros(shape, np.int8)).max(axis=3) != _PADDING
         taps, starts = [], []
         for axis, stride, extent in self._axes():
             line = real.any(axis=(0, 3 - axis))
-            windows = np.lib.stride_tricks.sliding_window_view(line, extent)[::stride, :: self._dilation[axis - 1]]
+            offsets = np.arange(0, extent, self._dilation[axis - 1])
+            windows = line[np.arange(0, len(line) - extent + 1, stride)[:, None] + offsets]
             taps.append(windows[windows.sum(axis=1).argmax()])
             alike = np.flatnonzero((windows == taps[-1]).all(axis=1))
             starts.append((alike[:: -(-extent // stride)] * stride).tolist())
-        corners = [(batch, y, x) for batch in range(len(real)) for y in starts[0] for x in starts[1]]
+        corners = list(islice(product(range(len(real)), starts[0], starts[1]), len(self._filters)))
         window = np.outer(*taps) if self._filters.ndim == 4 else np.ones(self._filters.shape[1], bool)
-        return window, corners[: len(self._filters)]
+        return window, corners
 
 
 class Aim:

@@ -22,6 +22,7 @@ from compiler.tflite.model import Model
 from compiler.verify.aiming import Aim
 from compiler.verify.budget import run_work
 from compiler.verify.comparison import Comparison, Expectation
+from compiler.verify.layout import Layout
 from compiler.verify.outcome import Mismatch, Run, quoted
 from compiler.verify.pairing import namesakes
 from compiler.verify.stimulus import alternatives, drawn
@@ -42,15 +43,18 @@ class Pair:
         self.stirred = stirrable(self.graph, self.trace) if self.trace else {}
         self.aim = Aim(self.graph, self.stirred) if self.stirred else None
         self.work = run_work(self.graph, self.trace or ())
+        self.admitted: dict[tuple[int, int], Layout] = {}
         self.times_run = 0
 
 
 class Bench:
     """Both sides, and the tally of their runs."""
 
-    def __init__(self, source: Model, program: Program, numbers: Mapping[int, int], trace: Trace | None) -> None:
+    def __init__(
+        self, source: Model, program: Program, numbers: Mapping[int, int], trace: Trace | None, is_checked: bool
+    ) -> None:
         """`numbers` gives the source's number for each compiled subgraph. A callee that leads to no NPU operator is
-        left to the reference kernels on both sides."""
+        left to the reference kernels on both sides. `is_checked` says that the checker found nothing."""
         compiled, with_npu = program.model, {npu.subgraph for npu in program.npu_operators}
         self.pairs = [
             Pair(source, number, program, new, trace)
@@ -61,7 +65,7 @@ class Bench:
         simulating = {pair.compiled_number: partial(self._simulate, pair) for pair in self.pairs}
         self.reference = Interpreter(source, expecting, static=expecting)
         self._cpu = Interpreter(compiled, simulating, static=simulating)
-        self._machine = Machine(program, self._run_cpu_operator)
+        self._machine = Machine(program, self._run_cpu_operator, is_checked)
         self._rng = np.random.default_rng(0)
         self._expected: dict[int, deque[Expectation]] = defaultdict(deque)  # by source subgraph, as it was entered
         self._under_way: list[tuple[Pair, Comparison]] = []  # the innermost last
@@ -168,7 +172,7 @@ class Bench:
         expectation = self._expected[pair.number].popleft()
         if pair.aim:
             pair.aim.observe(expectation.computed)
-        comparison = Comparison(pair.graph, pair.trace, expectation, len(self.runs))
+        comparison = Comparison(pair.graph, pair.trace, expectation, len(self.runs), pair.admitted)
         self._under_way.append((pair, comparison))
         try:
             outputs = self._machine.invoke(inputs, observe, pair.compiled_number)

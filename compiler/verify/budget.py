@@ -1,8 +1,8 @@
 """How many runs a model gets. Work is counted, never timed, so that every machine makes the same runs."""
 
 import math
-from dataclasses import dataclass
 
+from compiler.records import record
 from compiler.reference.node import Node
 from compiler.tflite.model import Subgraph
 from compiler.verify.trace import Trace
@@ -15,7 +15,7 @@ _AIMING_WORK = 4_000_000_000
 _FILLING_WORK = 8_000_000_000
 
 
-@dataclass(frozen=True)
+@record
 class Budget:
     routine: int  # always made
     most: int  # the rest are made only while some live filter has not been exercised

@@ -1,12 +1,13 @@
 """Compares one run of the compiled model with the reference's, piece by piece as the simulator gets there."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from compiler.records import record
 from compiler.reference.node import Array
 from compiler.tflite.model import Subgraph
 from compiler.verify.layout import Layout, Misfit
@@ -17,7 +18,7 @@ _ADVICE = "Compile the source model again."
 _Place = Callable[[Sequence[Any]], int]  # from coordinates in a piece to the element of the source tensor
 
 
-@dataclass(frozen=True)
+@record
 class Expectation:
     """One inference of the reference, by source tensor. The two differ only where a tensor was stirred."""
 
@@ -26,7 +27,16 @@ class Expectation:
 
 
 class Comparison:
-    def __init__(self, source: Subgraph, trace: Trace | None, expectation: Expectation, run: int) -> None:
+    def __init__(
+        self,
+        source: Subgraph,
+        trace: Trace | None,
+        expectation: Expectation,
+        run: int,
+        admitted: dict[tuple[int, int], Layout] | None = None,
+    ) -> None:
+        """`admitted` carries from run to run the pieces that were found to fit, by NPU operator and operation."""
+        self._admitted = {} if admitted is None else admitted
         self._source, self._trace, self._expectation, self._run = source, trace, expectation, run
         self._covered: dict[int, Array] = {}
         self._layouts: dict[int, tuple[Written, Layout]] = {}  # each with its first piece
@@ -57,7 +67,7 @@ class Comparison:
             self._compare(index, actual.ravel(), expected.ravel(), None)
 
     def compare_piece(self, npu_operator: int, kernel: int, ofm: Array) -> Array | None:
-        """The simulator's observer. Gives what the reference's readers saw, so that each fault shows only once."""
+        """The simulator's observer. Gives what the reference's readers saw, if that is other, so a fault shows once."""
         if self._trace is None:
             return None
         if npu_operator >= len(self._trace) or kernel >= len(self._trace[npu_operator]):
@@ -65,18 +75,19 @@ class Comparison:
             return None
         self._kernels_seen[npu_operator] += 1
         written = self._trace[npu_operator][kernel].written
-        if written is None or (layout := self._layout(written, ofm)) is None:
+        if written is None or (layout := self._layout((npu_operator, kernel), written, ofm)) is None:
             return None
         actual, index = ofm.view(layout.dtype), written.tensor  # the hardware may move bytes under the other signedness
-        passed_on = layout.piece(self._stored(index, layout)[1], written, ofm.shape)
+        computed, passed_on = self._stored(index, layout)
+        is_stirred, passed_on = passed_on is not computed, layout.piece(passed_on, written, ofm.shape)
         covered = layout.piece(self._covered[index], written, ofm.shape)
         # A piece written again was either computed again, or copied from what we left there the first time.
-        is_copy = covered.all() and np.array_equal(actual, passed_on)
+        is_copy = covered[0, 0, 0] and covered.all() and np.array_equal(actual, passed_on)
         for tensor in (index, *written.twins):
             expected = passed_on if is_copy else layout.piece(self._stored(tensor, layout)[0], written, ofm.shape)
             self._compare(tensor, actual, expected, partial(layout.place, written))
         covered[...] = True
-        return passed_on.view(ofm.dtype).copy()
+        return passed_on.view(ofm.dtype) if is_stirred or self._mismatches else None
 
     def check_coverage(self) -> None:
         """After the run."""
@@ -91,14 +102,17 @@ class Comparison:
                 message = f"{self._subject(index)} is not wholly written: {missing} are missing, from {list(position)}."
                 self._record(index, "trace", message, position)
 
-    def _layout(self, written: Written, ofm: Array) -> Layout | None:
+    def _layout(self, piece: tuple[int, int], written: Written, ofm: Array) -> Layout | None:
         """None if the trace cannot be right."""
-        is_first = written.tensor not in self._layouts
+        known = self._admitted.get(piece)
         try:
-            if is_first:
-                self._layouts[written.tensor] = written, Layout(self._source, self._expectation.computed, written, ofm)
+            if written.tensor not in self._layouts:
+                layout = known or Layout(self._source, self._expectation.computed, written, ofm)
+                self._layouts[written.tensor] = written, layout
             first, layout = self._layouts[written.tensor]
-            layout.admit(first, written, ofm)
+            if known is None:
+                layout.admit(first, written, ofm)
+                self._admitted[piece] = layout
         except Misfit as misfit:
             self._distrust(str(misfit))
             return None
@@ -111,7 +125,8 @@ class Comparison:
         """What was computed and what was passed on, as the NPU holds them."""
         if (index, layout) not in self._as_stored:
             computed, passed_on = self._expectation.computed[index], self._expectation.passed_on[index]
-            self._as_stored[index, layout] = layout.stored(computed), layout.stored(passed_on)
+            stored = layout.stored(computed)
+            self._as_stored[index, layout] = stored, stored if passed_on is computed else layout.stored(passed_on)
         return self._as_stored[index, layout]
 
     def _compare_constants(self, written: Written, layout: Layout) -> None:

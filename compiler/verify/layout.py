@@ -48,7 +48,8 @@ class Layout:
         self.dtype = ofm.dtype if tensor.type in _MOVED_AS_WORDS and ofm.itemsize > 1 else own_type
         self._words = max(own_type.itemsize // self.dtype.itemsize, 1)
         self.depth = max(tensor.shape[-1], 1) if written.dropped else 1
-        self._kept = np.delete(np.arange(self.depth), [each.channel for each in written.dropped])
+        dropped = {each.channel for each in written.dropped}
+        self._kept = np.array([channel for channel in range(self.depth) if channel not in dropped], np.intp)
         self.elements = tensor.elements // self.depth * len(self._kept) * own_type.itemsize // self.dtype.itemsize
 
     def admit(self, first: Written, written: Written, ofm: Array) -> None:
@@ -66,7 +67,7 @@ class Layout:
     def stored(self, values: Array) -> Array:
         """Flat."""
         if len(self._kept) < self.depth:
-            values = values.reshape(-1, self.depth)[:, self._kept]
+            values = values.reshape(-1, self.depth).take(self._kept, axis=1)
         return np.ascontiguousarray(values).reshape(-1).view(self.dtype)
 
     @staticmethod

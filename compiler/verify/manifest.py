@@ -12,10 +12,11 @@ import json
 import math
 import re
 import zlib
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from typing import Any
 
 from compiler.errors import ModelError
+from compiler.records import record
 from compiler.target.accelerators import ACCELERATORS
 from compiler.target.memories import MEMORY_MODES, SYSTEMS, Memory, MemoryKind, MemoryMode, System, Target
 from compiler.tflite.model import Model
@@ -27,7 +28,7 @@ METADATA_NAME = "microkiln"
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
+@record
 class Manifest:
     target: Target
     trace: Trace

@@ -1,8 +1,9 @@
 """What verification found, as a line for people and as verification.json."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any, Literal
 
+from compiler.records import record
 from compiler.verify.witness import Golden
 
 FORMAT_VERSION = 1
@@ -15,7 +16,7 @@ def quoted(name: str) -> str:
     return repr(name if len(name) <= _MAX_NAME else "…" + name[-_MAX_NAME:])
 
 
-@dataclass(frozen=True)
+@record
 class Mismatch:
     kind: Literal["interface", "trace", "values", "execution"]
     message: str
@@ -27,7 +28,7 @@ class Mismatch:
     subgraph: int = 0  # of the source
 
 
-@dataclass(frozen=True)
+@record
 class Run:
     inputs: str  # their character, or which of the user's samples
     stirred: bool
@@ -35,19 +36,19 @@ class Run:
     subgraph: int = 0  # of the source: where the run began
 
 
-@dataclass(frozen=True)
+@record
 class Filters:
     live: int  # some input of their layer moves their output off what the bias alone gives
     exercised: int  # some run did
 
 
-@dataclass(frozen=True)
+@record
 class SampleCount:
     given: int
     run: int
 
 
-@dataclass(frozen=True)
+@record
 class Verification:
     runs: tuple[Run, ...] = ()
     tensors_compared: int = 0

@@ -1,10 +1,10 @@
 """The user's own inputs: a .npz file, matched to the inputs of a model's first subgraph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from compiler.records import record
 from compiler.reference.node import Array, type_range
 from compiler.tflite.model import NUMPY_TYPES, Model, Tensor
 from compiler.verify.npz import NpzFile, bad_samples
@@ -15,7 +15,7 @@ _CLIPPED_SHARE = 0.1  # more than this is the wrong range, and no outlier
 _MAX_LISTED = 8
 
 
-@dataclass(frozen=True)
+@record
 class Samples:
     given: int
     inferences: tuple[tuple[Array, ...], ...]  # for each of the first samples, a value for each input

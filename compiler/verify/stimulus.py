@@ -1,5 +1,6 @@
 """Seeded values of several characters, for a model's inputs and for the tensors that are stirred."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +16,12 @@ Bounds = tuple[int, int]
 
 
 def _uniform(rng: Generator, shape: Shape, zero: float) -> Array:
-    return rng.random(shape, np.float32)
+    """In 65,536 steps, which reach every int16, and take a third of the time of `rng.random`."""
+    count = math.prod(shape)
+    steps = rng.bit_generator.random_raw(count // 4 + 1).astype("<u8", copy=False).view("<u2")[:count]
+    shares = steps.astype(np.float32).reshape(shape)
+    shares *= np.float32(2**-16)
+    return shares
 
 
 def _near_zero(rng: Generator, shape: Shape, zero: float) -> Array:
@@ -59,7 +65,8 @@ def drawn(rng: Generator, character: str, tensor: Tensor, bounds: Bounds) -> Arr
     count = high - low + 1
     zero = min(max((zero_point_of(tensor) - low + 0.5) / count, 0), 1)
     shares = np.asarray(CHARACTERS[character](rng, tensor.shape, zero))
-    return np.asarray(np.clip(np.floor(shares * count) + low, low, high), NUMPY_TYPES[tensor.type])
+    steps = np.asarray(shares * count, np.int32).clip(np.int32(0), np.int32(count - 1))
+    return np.asarray(steps + low).astype(NUMPY_TYPES[tensor.type])
 
 
 def model_inputs(rng: Generator, character: str, graph: Subgraph) -> list[Any]:

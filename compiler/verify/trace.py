@@ -3,8 +3,9 @@
 The compiler leaves this in the model's metadata, so that the file alone can be verified tensor by tensor.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from compiler.records import record
 
 
 class Dropped(NamedTuple):
@@ -15,7 +16,7 @@ class Dropped(NamedTuple):
     relied_on: bool  # whether later results count on that value; if not, they do not depend on the channel at all
 
 
-@dataclass(frozen=True)
+@record
 class Written:
     """Element (y, x, c) of the OFM is element `offset + y·strides[0] + x·strides[1] + c·strides[2]` of the
     source tensor, flattened in row-major order. An axis of length 1 has stride 0.
@@ -31,7 +32,7 @@ class Written:
     dropped: tuple[Dropped, ...] = ()  # along the last axis, in order
 
 
-@dataclass(frozen=True)
+@record
 class KernelTrace:
     operator: int  # in the source's first subgraph
     written: Written | None  # None for a step whose result is no source tensor

@@ -63,7 +63,7 @@ def verify_program(source: Model, program: Program, samples: Samples | None = No
             "Compile the source model again."
         )
         return Verification(findings=findings, mismatches=(Mismatch("trace", message),))
-    return _verify(Bench(source, program, numbers, trace), program, findings, samples)
+    return _verify(Bench(source, program, numbers, trace, not findings), program, findings, samples)
 
 
 def why_not_runnable(source: Model, number: int) -> str | None:

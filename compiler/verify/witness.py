@@ -5,18 +5,18 @@ a model with no state gets the run whose outputs say the most. One with state ge
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from compiler.records import record
 from compiler.reference.node import Array
 
 _MAX_SEQUENCE = 32
 _MAX_SEQUENCE_BYTES = 64 * 1024  # of flash, unless the first run alone takes more
 
 
-@dataclass(frozen=True)
+@record
 class Inference:
     label: str  # the inputs' character, or which sample
     inputs: tuple[Array, ...]
@@ -27,7 +27,7 @@ class Inference:
         return sum(values.nbytes for values in (*self.inputs, *self.outputs))
 
 
-@dataclass(frozen=True)
+@record
 class Golden:
     inferences: tuple[Inference, ...]  # from fresh state, one after another
     is_users: bool

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from compiler.npu.isa import Region
-from compiler.sim.kernels import compute
+from compiler.sim.kernels import Evaluator
 from compiler.sim.operations import SHRAM, Dma, Kernel
 from compiler.sim.program import load_program
 from compiler.tflite.reader import read_model
@@ -114,7 +114,7 @@ class Board:
                 regions[destination][to : to + size] = regions[source][start : start + size]
             elif isinstance(operation, Kernel):
                 operation.ofm.store(
-                    regions[operation.ofm.region], compute(operation, regions, self.program.weight_cache)
+                    regions[operation.ofm.region], Evaluator(operation, self.program.weight_cache, {})(regions)
                 )
         return 0
 

@@ -9,6 +9,7 @@ from compiler.sim.checks import check
 from compiler.sim.program import load_program
 from compiler.tflite.reader import read_model
 from compiler.verify.verification import verify_model, verify_program
+from examples.builder import ModelBuilder
 from tests.corpus import corpus_names, corpus_path
 from tests.sim.networks import NETWORKS, classifier
 from tests.sim.streams import broken_rules, rewritten
@@ -74,6 +75,12 @@ def test_files_that_run_on_boards_equal_their_sources(name):
 def test_a_file_published_beside_another_models_source_does_not_verify():
     files = (corpus_path(f"vendor/himax_mobilenet_v1_pruned_{kind}.tflite") for kind in ("source", "vela"))
     assert "interfaces differ" in verify_model(*(path.read_bytes() for path in files)).message
+
+
+def test_a_sum_over_one_channel_may_be_made_in_place():
+    b = ModelBuilder()
+    source = b.build(b.softmax(b.input((1, 4, 4, 1))))
+    assert_exact(source, run_vela(source))
 
 
 def mutants(code, change):
