@@ -2,15 +2,21 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from app.commands.inputs import whole_number
-from app.diff.changes import compare
+from app.diff.changes import Changes, compare
 from app.diff.rendering import as_markdown, as_text
 from app.diff.results import read_result
 from app.terminal import say
 
-_FORMATS = {"text": as_text, "markdown": as_markdown, "json": lambda changes: json.dumps(changes, indent=2)}
+_FORMATS: dict[str, Callable[[Changes], str]] = {
+    "text": as_text,
+    "markdown": as_markdown,
+    "json": partial(json.dumps, indent=2),
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:

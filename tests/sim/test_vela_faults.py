@@ -31,7 +31,7 @@ def sum_that_rescales():
 
 
 def conv_uint8():
-    b = ModelBuilder("UINT8", seed=3)
+    b = ModelBuilder("UINT8", seed=483)  # its scales make a common sum, 3805, round the other way
     return b.build(b.conv(b.input((1, 128, 128, 16)), 64))
 
 

@@ -79,8 +79,8 @@ def test_a_file_published_beside_another_models_source_does_not_verify():
 
 def test_a_sum_over_one_channel_may_be_made_in_place():
     b = ModelBuilder()
-    source = b.build(b.softmax(b.input((1, 4, 4, 1))))
-    assert_exact(source, run_vela(source))
+    source = b.build(b.softmax(b.dense(b.input((42, 16)), 1)))
+    assert_exact(source, run_vela(source, "ethos-u55-64", "Size"))
 
 
 def mutants(code, change):
