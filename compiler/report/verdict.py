@@ -72,7 +72,7 @@ def _time(summary: Mapping[str, Any]) -> Figure:
         note += f", {percent(time, limit)} of the {duration(limit)} limit"
     if summary["cpu_operators"]:
         note += "; leaves out CPU operators, whose time is unknown"
-    return Figure("NPU time", duration(time), note, time / limit if limit else None)
+    return Figure("NPU time", duration(time) if summary["cycles"] else "none", note, time / limit if limit else None)
 
 
 def _share(summary: Mapping[str, Any]) -> Figure:

@@ -80,6 +80,7 @@ def test_shares_are_of_source_operators_and_macs_and_cpu_time_is_unknown():
     assert "time unknown" in page_of(outcome).find("li", "cpu")[0].text
     assert rows_of(outcome, "layers.csv")[1]["estimated_ms"] == ""
     assert judge(case("all on the cpu").summary)[:2] == ("caution", "Compiled, but nothing runs on the NPU.")
+    assert "cpu_operators keeps it" in case("all on the cpu").summary["advice"][0]
 
 
 @pytest.mark.parametrize(

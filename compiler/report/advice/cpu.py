@@ -42,8 +42,6 @@ def float_interface(facts: Facts) -> Iterator[Advice]:
 
 def cpu_operators(facts: Facts) -> Iterator[Advice]:
     """Operators with one cure make one piece of advice."""
-    if facts.config.cpu_operators == "all":
-        return
     reasons = {_place(each): each["reason"] for each in facts.performance["cpu_operators"]}
     advised = set(map(_place, _conversions(facts)))
     by_cure: dict[str, list[Report]] = defaultdict(list)
