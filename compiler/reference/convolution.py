@@ -44,7 +44,7 @@ class _Convolution:
             self._filters = np.tile(self._filters, width).reshape(*weights.shape[1:3], -1)
         window_elements = len(filters) if self._is_depthwise else len(filters) * width
         self._band_rows = max(1, min(_BAND_ELEMENTS // (width * depth), _BAND_WINDOW_ELEMENTS // window_elements))
-        rescale = weighted_rescale(x, weights, scale_of(node.output), x.type == "UINT8", sums_in_64_bits(node))
+        rescale = weighted_rescale(x, weights, scale_of(node.output), is_dense=False, wide=sums_in_64_bits(node))
         self._finish = OutputStage(node, rescale, node.input(2).values(), reach, repeats=width)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:

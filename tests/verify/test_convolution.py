@@ -64,12 +64,14 @@ def test_any_factor_with_its_ties(dtype, exponent):
         assert_right(b, y)
 
 
-def test_uint8_scales_are_multiplied_in_single_precision():
-    """With these, a sum of 3805 rounds the other way in double precision."""
-    b, scales = ModelBuilder("UINT8"), (0.042461663484573364, 0.0023313506972044706, 0.03587986156344414)
-    x = b.input((1, 32, 32, 1), (scales[0], 128))
-    y = b.conv(x, 1, (1, 1), out=(scales[2], 128))
-    weights, bias = b.constant([[[[1]]]], "UINT8", (scales[1], 0)), b.constant([3805], "INT32", (9.9e-5, 0))
+@pytest.mark.parametrize("dtype", ["INT8", "UINT8"])
+@pytest.mark.parametrize("kind", ["conv", "depthwise"])
+def test_scales_are_multiplied_in_double_precision(kind, dtype):
+    """With these, a sum of 3805 rounds the other way in single precision."""
+    b, scales = ModelBuilder(dtype), (0.042461663484573364, 0.0023313506972044706, 0.03587986156344414)
+    x = b.input((1, 32, 32, 1), (scales[0], 100))
+    y = getattr(b, kind)(x, 1, (1, 1), out=(scales[2], 100))
+    weights, bias = b.constant([[[[1]]]], dtype, (scales[1], 0)), b.constant([3805], "INT32", (9.9e-5, 0))
     b.operators[0] = replace(b.operators[0], inputs=(x, weights, bias))
     assert_right(b, y)
 
