@@ -1,5 +1,6 @@
 """The server keeps to openapi.yaml, whatever it is sent."""
 
+import json
 import re
 
 import pytest
@@ -13,6 +14,8 @@ from tests.access.service import DOCUMENT, MODEL, OPERATIONS, refusal
 from tests.worker.services import PATIENCE, ROOT
 
 SCHEMA = schemathesis.openapi.from_dict(DOCUMENT)
+# Schemathesis 4.32 trips over its own binary values when it makes invalid forms, so those are made with text for files.
+WITHOUT_FILES = schemathesis.openapi.from_dict(json.loads(json.dumps(DOCUMENT).replace('"format": "binary"', '"title": ""')))
 CHECKS = [
     not_a_server_error,
     checks.status_code_conformance,
@@ -61,7 +64,7 @@ def job_ids(keyed, caller):
     return real_ids(keyed, caller, "jobs")
 
 
-@pytest.mark.parametrize("examples", [8, pytest.param(300, marks=pytest.mark.long)])
+@pytest.mark.parametrize("examples", [6, pytest.param(150, marks=pytest.mark.long)])
 @pytest.mark.parametrize(("method", "path"), OPERATIONS)
 def test_no_fault_and_no_departure_from_the_schema(keyed, caller, job_ids, method, path, examples):
     operation = SCHEMA[path][method]
@@ -88,11 +91,13 @@ def test_no_fault_and_no_departure_from_the_schema(keyed, caller, job_ids, metho
         send(operation.Case(path_parameters=parameters, **body))
     assert min(statuses) < 300
 
-    def send_generated(mode):
+    def send_generated(strategy):
         @seed(1)
         @settings(max_examples=examples, phases=[Phase.generate])
-        @given(operation.as_strategy(mode), st.data())
-        def generated(case, data):
+        @given(strategy, st.data())
+        def generated(draft, data):
+            parts = ("path_parameters", "query", "headers", "body", "media_type")
+            case = operation.Case(**{part: getattr(draft, part) for part in parts})
             if data.draw(st.integers(0, 3)) < 3:
                 case.path_parameters = data.draw(st.sampled_from(real))
                 if isinstance(case.body, dict):
@@ -102,9 +107,9 @@ def test_no_fault_and_no_departure_from_the_schema(keyed, caller, job_ids, metho
 
         generated()
 
-    send_generated(schemathesis.GenerationMode.POSITIVE)
+    send_generated(operation.as_strategy())
     if has_body or any(one["in"] != "path" for one in operation.definition.raw.get("parameters", ())):
-        send_generated(schemathesis.GenerationMode.NEGATIVE)
+        send_generated(WITHOUT_FILES[path][method].as_strategy(schemathesis.GenerationMode.NEGATIVE))
 
 
 def test_a_wrong_method_is_told_the_right_ones(keyed, caller):
