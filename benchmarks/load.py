@@ -7,6 +7,7 @@ import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads, as in a worker
 
+import gc
 import platform
 import sys
 from argparse import ArgumentParser, Namespace
@@ -31,7 +32,7 @@ _PARTS = {
     "hits": load_parts.hits,
     "scaling": load_parts.scaling,
 }
-_SMALL = Size(submissions=200, compiles=20, reads=200, samples=6)
+_SMALL = Size(submissions=200, compiles=40, reads=200, samples=6)
 _VERDICTS = {True: "met", False: "MISSED", None: ""}
 
 
@@ -81,4 +82,5 @@ def _size(options: Namespace) -> Size:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # or our own collector's pauses would count as the service's
     sys.exit(main())

@@ -36,7 +36,7 @@ _serials = count()
 @dataclass(frozen=True)
 class Size:
     submissions: int = 10_000
-    compiles: int = 1000  # of the submissions; the rest repeat an earlier one
+    compiles: int = 2000  # of the submissions; the rest repeat an earlier one
     reads: int = 2000
     samples: int = 40
 

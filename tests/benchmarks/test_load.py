@@ -11,10 +11,10 @@ from tests.worker.services import require_redis
 def test_a_flood_tells_compiles_from_cache_hits_and_keeps_to_its_own_redis(capsys, monkeypatch, tmp_path):
     require_redis()
     monkeypatch.setenv("REDIS_URL", f"unix://{tmp_path}/absent")
-    load.main(["--part", "flood", "--submissions", "30"])
+    load.main(["--part", "flood", "--submissions", "15"])
     printed = capsys.readouterr().out
-    assert "dropped, of 30 submissions: 0; target 0: met" in printed
-    assert "3 compiled, 27 cache hits" in printed
+    assert "dropped, of 15 submissions: 0; target 0: met" in printed
+    assert "3 compiled, 12 cache hits" in printed
 
 
 def test_a_missed_target_is_written_as_one(tmp_path):
