@@ -15,7 +15,9 @@ from tests.worker.services import PATIENCE, ROOT
 
 SCHEMA = schemathesis.openapi.from_dict(DOCUMENT)
 # Schemathesis 4.32 trips over its own binary values when it makes invalid forms, so those are made with text for files.
-WITHOUT_FILES = schemathesis.openapi.from_dict(json.loads(json.dumps(DOCUMENT).replace('"format": "binary"', '"title": ""')))
+WITHOUT_FILES = schemathesis.openapi.from_dict(
+    json.loads(json.dumps(DOCUMENT).replace('"format": "binary"', '"title": ""'))
+)
 CHECKS = [
     not_a_server_error,
     checks.status_code_conformance,

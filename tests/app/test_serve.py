@@ -128,7 +128,12 @@ def test_without_keys_it_listens_on_loopback_alone(refusal, host):
 
 @pytest.mark.parametrize(
     ("flag", "has_keys", "requires_keys"),
-    [(None, True, True), ("require_keys", False, True), ("allow_anonymous", False, False), ("allow_anonymous", True, True)],
+    [
+        (None, True, True),
+        ("require_keys", False, True),
+        ("allow_anonymous", False, False),
+        ("allow_anonymous", True, True),
+    ],
 )
 def test_the_terms_on_which_it_listens_elsewhere(flag, has_keys, requires_keys):
     options = Namespace(require_keys=flag == "require_keys", allow_anonymous=flag == "allow_anonymous")
