@@ -137,6 +137,7 @@ def _read_url(text: str) -> httpx2.URL:
     wrong = InputError("The server's URL is not of the form http://HOST:PORT or https://HOST/PATH. Correct --url.")
     try:
         url = httpx2.URL(text)
+        url.host.encode("idna")  # as the socket will, and fails on an empty or overlong label
     except (httpx2.InvalidURL, UnicodeError) as error:
         raise wrong from error
     if url.userinfo:

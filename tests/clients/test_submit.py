@@ -17,6 +17,7 @@ from compiler.errors import InputError
 from tests.clients.proxy import Answer, proxy
 from tests.worker.services import PATIENCE, ROOT, eventually, small_model
 from worker.artifacts import MEDIA_TYPES
+from worker.settings import Limits
 
 
 @pytest.fixture(autouse=True)
@@ -183,6 +184,7 @@ def test_a_strange_answer_is_one_clear_line(submit_through, answer, status, caus
         ("MICROKILN_URL", "", "Add --url"),
         ("MICROKILN_URL", "localhost:8000", "not of the form http://HOST:PORT"),
         ("MICROKILN_URL", "http://127.0.0.1:port", "not of the form http://HOST:PORT"),
+        ("MICROKILN_URL", "http://127.0..1", "not of the form http://HOST:PORT"),
         ("MICROKILN_URL", "http://me:hunter2@127.0.0.1", "put the key in MICROKILN_KEY"),
         ("MICROKILN_KEY", "", "takes the key from MICROKILN_KEY"),
         ("MICROKILN_KEY", "hunter2", "takes the key from MICROKILN_KEY"),
@@ -193,6 +195,12 @@ def test_a_wrong_url_or_key_is_named_and_not_shown(submit, monkeypatch, variable
     monkeypatch.setenv(variable, value)
     status, _, err = submit()
     assert (status, cause in err, "hunter2" in err, written()) == (2, True, False, {}), err
+
+
+def test_a_refusal_is_heard_while_the_upload_is_still_under_way(submit):
+    Path("small.tflite").write_bytes(bytes(Limits.upload_bytes + 1))
+    status, _, err = submit("--retry-for", "0")
+    assert (status, "MICROKILN_MAX_UPLOAD" in err) == (2, True), err
 
 
 def test_a_server_elsewhere_has_its_settings_checked_before_any_request(monkeypatch):

@@ -16,6 +16,7 @@ from tests.clients.browser import chromium, watched_page
 from tests.clients.proxy import Answer, proxy
 from tests.tools import unavailable
 from tests.worker.services import PATIENCE, small_model
+from worker.settings import Limits
 
 HOSTILE = "-<img src=x onerror=alert(1)> '$(touch pwned)' `id`;type=a,b!.tflite"
 INI = """[System_Config.Slow]
@@ -118,7 +119,7 @@ def test_upload_progress_report_download_reload_and_delete(browser, service, key
 
 
 def test_each_failure_is_shown_with_its_cure_and_the_form_is_kept(browser, service, key, tmp_path):
-    with watched_page(browser, service.url, refusals=[422, 422, 404]) as page:
+    with watched_page(browser, service.url, refusals=[422, 413, 422, 404]) as page:
         sign_in(page, key)
         alert, limit = page.get_by_role("alert"), page.get_by_label("SRAM limit")
         button(page, "Compile").click()
@@ -127,6 +128,13 @@ def test_each_failure_is_shown_with_its_cure_and_the_form_is_kept(browser, servi
         choose(page, "notes.tflite", b"some notes")
         button(page, "Compile").click()
         expect(alert).to_contain_text("not a TFLite file")
+
+        with (tmp_path / "huge.tflite").open("wb") as huge:
+            huge.truncate(Limits.upload_bytes + 1)
+        page.get_by_label("Model", exact=True).set_input_files(huge.name)
+        expect(page.locator("#model-name")).to_have_text("huge.tflite")
+        button(page, "Compile").click()
+        expect(alert).to_contain_text("MICROKILN_MAX_UPLOAD")
 
         (tmp_path / "gone.tflite").write_bytes(small_model())
         page.get_by_label("Model", exact=True).set_input_files(tmp_path / "gone.tflite")

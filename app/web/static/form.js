@@ -20,11 +20,7 @@ export function startForm(onSubmitted) {
     event.preventDefault();
     whileBusy(byId("compile"), () => submit(onSubmitted));
   });
-  for (const [id, role] of [
-    ["model", "model"],
-    ["samples", "samples"],
-    ["config-file", "config"],
-  ]) {
+  for (const [role, id] of Object.entries({ model: "model", samples: "samples", config: "config-file" })) {
     byId(id).addEventListener("change", async ({ target: input }) => {
       const [file] = input.files;
       input.value = ""; // or choosing the same file again, once it is rebuilt, would go unnoticed

@@ -121,17 +121,14 @@ function renderStages(job, stage) {
   if (isFinished(job) && (job.status !== "failed" || !isKnown)) return list.replaceChildren();
   if (!list.children.length) list.append(...Object.keys(STAGES).map((name) => element("li", {}, capitalised(name))));
   // The names of stages may change. At one that is new, the bar stays where it is.
-  if (isKnown)
-    Object.keys(STAGES).forEach((name, index) => (list.children[index].ariaCurrent = name === stage ? "step" : null));
+  if (!isKnown) return;
+  Object.keys(STAGES).forEach((name, index) => (list.children[index].ariaCurrent = name === stage ? "step" : null));
 }
 
 function renderDownloads(job) {
   const button = (name, label, className) => {
-    const node = element(
-      "button",
-      { type: "button", className, title: dotted(name, size(job.artifacts[name].bytes)) },
-      label,
-    );
+    const title = dotted(name, size(job.artifacts[name].bytes));
+    const node = element("button", { type: "button", className, title }, label);
     onPress(node, async () => save(await getArtifact(job.id, name), name));
     return node;
   };
@@ -140,12 +137,8 @@ function renderDownloads(job) {
   byId("main-downloads").replaceChildren(
     ...main.map((name, index) => button(name, MAIN_FILES[name], index ? "" : "primary")),
   );
-  byId("downloads").replaceChildren(
-    ...names
-      .filter((name) => !main.includes(name))
-      .sort()
-      .map((name) => button(name, name, "small")),
-  );
+  const others = names.filter((name) => !main.includes(name)).sort();
+  byId("downloads").replaceChildren(...others.map((name) => button(name, name, "small")));
 }
 
 function renderDetails(job) {
