@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from typing import Literal
 
 from compiler.errors import InputError
 from compiler.integers import round_up
@@ -80,11 +82,22 @@ def plan_file(model: Model, graphs: Mapping[int, Graph], config: Config) -> Layo
     def laid_out(plans: Mapping[int, Plan]) -> Layout:
         return _stack(model, graphs, plans, config)
 
-    limit, unlimited = config.sram_limit, replace(config, sram_limit=None)
-    best = laid_out({number: select(number, config if len(graphs) == 1 else unlimited) for number in graphs})
+    @cache
+    def best_for(goal: Literal["performance", "size"]) -> dict[int, Plan]:
+        plans = {number: select(number, replace(config, optimise=goal, sram_limit=None)) for number in graphs}
+        if goal == "size" and config.target.is_sram(Region.CONSTANTS):
+            # An arena that lies under another's costs nothing, and a faster plan has fewer commands.
+            fastest = best_for("performance")
+            for change in [*({number: fastest[number]} for number in graphs), fastest]:
+                plans = min(plans, plans | change, key=lambda each: laid_out(each).sram_bytes)
+        return plans
+
+    if len(graphs) == 1:
+        return laid_out({number: select(number, config) for number in graphs})
+    limit, best = config.sram_limit, laid_out(best_for(config.optimise))
     if limit is None or best.sram_bytes <= limit:
         return best
-    plans = {number: select(number, replace(unlimited, optimise="size")) for number in graphs}
+    plans = best_for("size")
     if laid_out(plans).sram_bytes > limit:
         raise _limit_too_small(laid_out(plans), limit)
     for number in reversed(list(graphs)):  # callees first: a loop's body runs many times

@@ -1,8 +1,7 @@
 """The two ways in which the simulator says no."""
 
-from dataclasses import dataclass
-
 from compiler.errors import VerificationError
+from compiler.records import record
 
 
 class NpuFault(VerificationError):
@@ -11,7 +10,7 @@ class NpuFault(VerificationError):
     code = "npu_fault"
 
 
-@dataclass(frozen=True)
+@record
 class Finding:
     """A broken rule. A fault of the plan belongs to no NPU operator, and one of a whole operator has no offset."""
 

@@ -1,11 +1,11 @@
 """TFLite Micro's view of a subgraph's memory: where the offline plan puts each tensor, and when each is alive."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from compiler.errors import ModelError
+from compiler.records import record
 from compiler.tflite.model import NO_TENSOR, NPU_OPERATOR, OFFLINE_PLAN, Model, Operator, Subgraph
 
 DRIVER_INPUTS = 4  # of an NPU operator: payload, constants, scratch and fast scratch
@@ -21,7 +21,7 @@ def real_inputs(operator: Operator) -> tuple[int, ...]:
     return tuple(index for index in inputs if index != NO_TENSOR)
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     graph: Subgraph
     places: dict[int, range]  # the arena bytes of each planned tensor

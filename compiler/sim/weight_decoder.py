@@ -1,11 +1,11 @@
 """Weight and scale streams back to numbers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler.records import record
 from compiler.sim.weight_slices import SliceReader, WeightStreamError
 
 __all__ = ["WeightCache", "WeightOrder", "WeightStreamError", "decode_scales", "decode_weight_stream", "unorder"]
@@ -19,7 +19,7 @@ def round_up(value: int, step: int) -> int:
     return -(-value // step) * step
 
 
-@dataclass(frozen=True)
+@record
 class WeightOrder:
     """All that decides where each weight lies in the stream."""
 
@@ -103,7 +103,7 @@ def unorder(values: NDArray[np.int16], order: WeightOrder) -> NDArray[np.int16]:
     return weights
 
 
-@dataclass(frozen=True)
+@record
 class Weights:
     values: NDArray[np.int16]
     largest_sum: int  # of magnitudes, over one output channel

@@ -1,6 +1,8 @@
 cimport cython
 from libc.stdint cimport int16_t, int32_t, int64_t, uint32_t, uint64_t
 
+cdef uint64_t _WORD
+
 @cython.final
 cdef class StreamWriter:
     cdef const int16_t[::1] codes, index_of

@@ -16,6 +16,7 @@ SLICE_HEADER_BITS = 23
 END_MARK_BITS = 3
 NO_RUNS = 6  # a value of `zdiv`
 RAW = 7  # a value of `wdiv`
+_WORD = 0xFFFFFFFF  # Cython would make a Python int of so large a literal
 
 
 class Slice(NamedTuple):
@@ -150,7 +151,7 @@ class StreamWriter:
         self.pending |= value << self.pending_bits
         self.pending_bits += bits
         if self.pending_bits >= 32:
-            self.words[self.word_count] = self.pending & 0xFFFFFFFF
+            self.words[self.word_count] = self.pending & _WORD
             self.word_count += 1
             self.pending >>= 32
             self.pending_bits -= 32
