@@ -18,6 +18,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads
 from benchmarks.compilers import Settings, compile_with_vela, resolve_settings
 from benchmarks.corpus import find_models
 from benchmarks.markdown import DOCUMENT, replace_between_markers, table
+from benchmarks.options import parse_options
 from compiler.errors import InputError
 from compiler.pipeline import compile_model
 from compiler.report.inspection import sram_bytes
@@ -159,11 +160,7 @@ def format_rows(by_target: dict[str, list[Row]]) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.frontier", description=__doc__)
-    parser.add_argument("filters", nargs="*", metavar="TEXT", help="only models with any of these in their names")
-    parser.add_argument("--accelerator", help="one target only (default: three)")
-    parser.add_argument("--memory-mode", help="one of Arm's presets (default: the accelerator's)")
-    parser.add_argument("--write", action="store_true", help="also put the results in docs/benchmarks.md")
-    options, _ = parser.parse_known_args(arguments)
+    options = parse_options(parser, arguments, accelerator=None)
     by_target, failures = {}, list[str]()
     try:
         models = find_models(options.filters)

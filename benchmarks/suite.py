@@ -12,9 +12,10 @@ from pathlib import Path
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads
 
 from benchmarks.comparison import Comparison, Score, format_comparisons
-from benchmarks.compilers import Compiled, Settings, compile_with_microkiln, compile_with_vela, resolve_settings
+from benchmarks.compilers import Compiled, Settings, compile_with_microkiln, compile_with_vela
 from benchmarks.corpus import find_models
 from benchmarks.markdown import DOCUMENT, replace_between_markers
+from benchmarks.options import parse_options, settings_of
 from benchmarks.processes import ROOT, CommandError
 from compiler.errors import InputError, MicrokilnError
 from compiler.npu.weights.encoder import is_native
@@ -27,7 +28,7 @@ from compiler.version import VERSION
 
 Compiler = Callable[[Path, Settings, Path], Compiled]
 _COMPILERS: dict[str, Compiler] = {"microkiln": compile_with_microkiln, "Vela": compile_with_vela}
-_WARM_UP_MODEL = ROOT / "examples" / "kws.tflite"
+WARM_UP_MODEL = ROOT / "examples" / "kws.tflite"
 
 
 class LeftOutError(Exception):
@@ -70,7 +71,7 @@ def compare(source: Path, settings: Settings, *, verify: bool, repeats: int = 1)
 
 def run_suite(models: Sequence[Path], settings: Settings, *, verify: bool, repeats: int) -> tuple[str, bool]:
     """The results as Markdown, and whether every model is in them."""
-    compare(_WARM_UP_MODEL, settings, verify=False)  # fills the bytecode and file caches for both
+    compare(WARM_UP_MODEL, settings, verify=False)  # fills the bytecode and file caches for both
     rows, left_out = [], []
     for number, model in enumerate(models, 1):
         print(f"[{number}/{len(models)}] {model.stem}", file=sys.stderr, flush=True)
@@ -78,7 +79,7 @@ def run_suite(models: Sequence[Path], settings: Settings, *, verify: bool, repea
             rows.append(compare(model, settings, verify=verify, repeats=repeats))
         except LeftOutError as error:
             left_out.append(f"- {model.stem}: {error}")
-    parts = [_describe(settings, repeats)]
+    parts = [describe_run(settings, repeats)]
     if left_out:
         parts += ["**Failed, and left out of the means:**", "\n".join(left_out)]
     if rows:
@@ -86,7 +87,7 @@ def run_suite(models: Sequence[Path], settings: Settings, *, verify: bool, repea
     return "\n\n".join(parts), not left_out
 
 
-def _describe(settings: Settings, repeats: int) -> str:
+def describe_run(settings: Settings, repeats: int) -> str:
     return (
         f"microkiln {VERSION}{'' if is_native() else ' (weight encoder not built, so slow)'} and "
         f"Vela {version('ethos-u-vela')}, for `{settings.accelerator}`, `{settings.system}`, `{settings.memory_mode}`, "
@@ -95,25 +96,10 @@ def _describe(settings: Settings, repeats: int) -> str:
     )
 
 
-def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.suite", description="Compare microkiln with Vela.")
-    parser.add_argument("filters", nargs="*", metavar="TEXT", help="only models with any of these in their names")
-    parser.add_argument("--accelerator", default="ethos-u55-128", help="default %(default)s")
-    parser.add_argument("--memory-mode", help="one of Arm's presets (default: the accelerator's)")
-    parser.add_argument("--optimise", default="performance", help="performance (default) or size")
-    parser.add_argument("--no-verify", action="store_true", help="do not verify microkiln's output")
-    parser.add_argument("--repeats", type=int, default=1, metavar="N", help="time the best of N runs")
-    parser.add_argument("--write", action="store_true", help="also put the results in docs/benchmarks.md")
-    options = parser.parse_args(arguments)
-    if options.repeats < 1:
-        parser.error("--repeats must be at least 1")
-    return options
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parse(arguments)
+    options = parse_options(argparse.ArgumentParser("python -m benchmarks.suite", description=__doc__), arguments)
     try:
-        settings = resolve_settings(options.accelerator, options.memory_mode, options.optimise)
+        settings = settings_of(options)
         models = find_models(options.filters)
         text, is_complete = run_suite(models, settings, verify=not options.no_verify, repeats=options.repeats)
         print(text)

@@ -29,6 +29,7 @@ from compiler.target.memories import Target
 # refill of the pipeline with the memory's latencies, since only final addresses tell whether that shows.
 _CYCLES_DOUBT, _STEP_DOUBT_CYCLES = 0.01, 90
 _SMALL_FRONT_STEPS = 800  # a front with no more in all is cheap to time whole, and small plans are estimated worst
+_WEIGHT_BYTES_PER_STEP = 4096  # take about as long to encode as a step to emit and time
 _HUGE_STEPS = 2000
 # Each candidate that could win is emitted and timed, so those that are too close to tell apart count as one.
 _LEAST_GAIN, _LEAST_HUGE_GAIN, _LEAST_SAVING = 1.003, 1.035, 1.005
@@ -78,7 +79,8 @@ class Scheduler:
         cached = staging_region(self._target) == Region.FAST_SCRATCH
         found = list(self._with_cache(cuts) if cached else self._in_one_arena(cuts))
         front = _unbeaten(sorted(found, key=lambda each: (each.sram_bytes, each.cycles)), 1)
-        if sum(each.steps for each in front) <= _SMALL_FRONT_STEPS:
+        weight_steps = self._weight_bytes() // _WEIGHT_BYTES_PER_STEP
+        if sum(each.steps + weight_steps for each in front) <= _SMALL_FRONT_STEPS:
             return [replace(each, least_cycles=0) for each in front]
         return _thinned(front)
 
@@ -103,10 +105,10 @@ class Scheduler:
 
     def _with_cache(self, cuts: Cuts) -> Iterator[Candidate]:
         """For each size of the fast scratch, with the graph uncut and with it cut to suit that size."""
-        nodes, floor = range(len(self._graph.nodes)), cuts.least_bytes()
+        floor = cuts.least_bytes()
         ceiling = self._target.memory_mode.cache_bytes
         if ceiling is None:
-            ceiling = cuts.uncut_bytes + sum(self._prices.whole(position).weight_bytes for position in nodes)
+            ceiling = cuts.uncut_bytes + self._weight_bytes()
         ceiling = ceiling // ALIGNMENT * ALIGNMENT
         uncut = cuts.fastest(math.inf)
         yield self._candidate(
@@ -162,6 +164,10 @@ class Scheduler:
         step_doubt = _STEP_DOUBT_CYCLES + memory.read_latency + memory.write_latency
         least_cycles = outcome.cycles * (1 - _CYCLES_DOUBT) - outcome.steps * step_doubt
         return Candidate(arena, budget, outcome.cycles, least_cycles, outcome.steps, sram, least)
+
+    def _weight_bytes(self) -> int:
+        """Of those that could be staged."""
+        return sum(self._prices.whole(position).weight_bytes for position in range(len(self._graph.nodes)))
 
     def _constant_bytes(self, outcome: Outcome) -> int:
         """Of weights and other constants, each counted once however many operations share it."""
