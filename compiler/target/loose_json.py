@@ -6,6 +6,7 @@ The text is rewritten token by token into strict JSON with the same lines, so th
 import json
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 from compiler.errors import ConfigError
@@ -22,7 +23,9 @@ _TOKEN = re.compile(
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d*\.000")  # stays text, so that a size can be refused as ambiguous
 _LITERALS = {"true": "true", "false": "false", "null": "null", "none": "null"}
-Path = tuple[str, ...]
+_NESTING = {"{": 1, "[": 1, "}": -1, "]": -1}
+_MAX_DEPTH = 16
+REMARKS = ("$schema", "$comment", "_comment", "comment", "//")  # keys that stand in for the comments JSON lacks
 
 
 def starts_an_object(text: str) -> bool:
@@ -33,23 +36,26 @@ def parse_json(text: str, what: str) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members: dict[str, Any] = {}
         for key, value in pairs:
-            if key in members and members[key] != value:
+            if key in members and members[key] != value and key not in REMARKS:
                 raise ConfigError(f"{what} gives {json.dumps(key[:80])} twice. Keep one.", key=key[:100])
             members[key] = value
         return members
 
+    tokens = _strict_tokens(text)
+    if max(accumulate(_NESTING.get(token, 0) for token in tokens), default=0) > _MAX_DEPTH:
+        raise ConfigError(f"{what} is not valid JSON for a config: it nests over {_MAX_DEPTH} deep.")
     try:
-        return json.loads("".join(_strict_tokens(text)), object_pairs_hook=without_repeats)
+        return json.loads("".join(tokens), object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         line = json.dumps(text.split("\n")[error.lineno - 1].strip()[:80])
         cause = f"{error.msg.removesuffix(' at').lower()} at line {error.lineno}, {line}"
         cure = "Check the commas, quotes and brackets there and on the line before"
         raise ConfigError(f"{what} is not valid JSON: {cause}. {cure}.", line=error.lineno) from error
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{what} is not valid JSON: it nests too deeply, or a number is too long.") from error
+    except ValueError as error:
+        raise ConfigError(f"{what} has a number of thousands of digits. Check that it is the right file.") from error
 
 
-def key_lines(text: str, max_depth: int) -> Iterator[tuple[Path, int]]:
+def key_lines(text: str) -> Iterator[tuple[tuple[str, ...], int]]:
     """Where each key stands in a text that parses, with the keys of the objects around it."""
     path: list[str] = []
     line, last = 1, '""'
@@ -58,7 +64,7 @@ def key_lines(text: str, max_depth: int) -> Iterator[tuple[Path, int]]:
             path.append("")
         elif token in ("}", "]"):
             del path[-1:]
-        elif token == ":" and 0 < len(path) <= max_depth:
+        elif token == ":" and 0 < len(path) <= _MAX_DEPTH:
             path[-1] = last.strip('"')[:100]
             yield tuple(path), line
         elif token.strip():

@@ -40,7 +40,6 @@ KEYS = {
 SWITCHES = ("preserve_inputs", "quantised_io", "verify")
 _MAX_CPU_OPERATORS = 4096
 _OPERATORS = {name: name for name in ("all", *OPERATOR_NAMES.values())}
-_DEPTH = 3  # of the deepest key, as in system.axi0.kind
 STRATEGIES: dict[str, Literal["performance", "size"]] = {"performance": "performance", "size": "size"}
 
 
@@ -123,7 +122,7 @@ def _locate(error: ConfigError, text: str, overridden: Container[str]) -> Config
     if "line" in error.details or dotted.partition(".")[0] in overridden:
         return error
     wanted = [values.fold(key) for key in dotted.split(".")]
-    lines = (line for path, line in key_lines(text, _DEPTH) if [values.fold(key) for key in path] == wanted)
+    lines = (line for path, line in key_lines(text) if [values.fold(key) for key in path] == wanted)
     return located(error, next(map(Place, lines), None))
 
 

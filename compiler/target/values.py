@@ -11,8 +11,8 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from compiler.errors import ConfigError
+from compiler.target.loose_json import REMARKS, starts_an_object
 from compiler.target.loose_json import parse_json as parse_json
-from compiler.target.loose_json import starts_an_object
 
 T = TypeVar("T")
 
@@ -30,7 +30,6 @@ _VELA_KEYS = {
     "arenacachesize": "Use sram_limit or, for a dedicated cache, memory_mode's cache_bytes.",
     "ignoreops": "Use cpu_operators.",
 }
-_REMARKS = ("$schema", "$comment", "_comment", "comment", "//")  # keys that stand in for the comments JSON lacks
 # Datasheets and Arm's own presets write KB for 1,024 bytes.
 _SIZE_UNITS = {"b": 1, "bytes": 1} | {
     prefix + suffix: 1024**power for power, prefix in enumerate("kmg", 1) for suffix in ("", "b", "ib")
@@ -43,10 +42,7 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("fa
 
 def quote(value: object) -> str:
     """A user's value as it may appear in a message: short, and on one line."""
-    try:
-        text = json.dumps(value, default=repr)
-    except (RecursionError, TypeError, ValueError):
-        text = "too large to show"
+    text = json.dumps(value, default=repr, skipkeys=True)  # a Python caller may give anything
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
@@ -91,7 +87,7 @@ def respelt(members: Mapping[str, Any], known: Collection[str], within: str = ""
     """The members under the known spellings of their keys."""
     spellings, result = {fold(key): key for key in known}, dict[str, Any]()
     for typed, value in members.items():
-        if typed in _REMARKS:
+        if typed in REMARKS:
             continue
         if (key := spellings.get(fold(str(typed)))) is None:
             raise unknown_key(str(typed), known, within)

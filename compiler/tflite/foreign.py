@@ -73,6 +73,8 @@ def _identify(data: bytes) -> str:
     head = data[:_END_BYTES]
     if b"PK\x03\x04" in head[:8]:  # a MediaPipe bundle starts with padding
         return next(what for member, what in _ARCHIVES if member in data[-_END_BYTES:])
+    if len(data) < 8:
+        return "truncated, and too short to be one. Copy or export it again"
     for pattern, what in _BINARY:
         if re.match(pattern, head, re.DOTALL):
             return what
@@ -82,6 +84,4 @@ def _identify(data: bytes) -> str:
             if re.search(words, text):
                 return what
         return f"text that starts {json.dumps(text[:60])}. Check the step that wrote or downloaded it"
-    if len(data) < 8:
-        return "truncated, and too short to be one. Copy or export it again"
     return f"of no kind that we know, and lacks the TFL3 mark at byte 4. Convert the model to TFLite, {_QUANTISED}"

@@ -192,13 +192,21 @@ def test_a_dedicated_cache_is_a_hard_limit(vela, size):
     assert program().fast_scratch_bytes <= target().memory_mode.cache_bytes == size
 
 
-@pytest.mark.parametrize("alignment", [32, 128])
-def test_ignored_operators_stay_on_the_cpu_with_their_tensors_aligned(vela, alignment):
-    flags = f"--ignore-ops argmax,add --ignore-ops MAX_POOL_2D --show-cpu-operations --cpu-tensor-alignment {alignment}"
-    status, out, _ = vela(flags)
+def test_ignored_operators_stay_on_the_cpu(vela):
+    status, out, _ = vela("--ignore-ops argmax,add --ignore-ops MAX_POOL_2D --show-cpu-operations")
     assert status == 0
     assert re.findall(r"^CPU: (\w+)", out, re.MULTILINE) == ["MAX_POOL_2D"]
-    assert {place.start % alignment for place in program().plans[0].places.values()} == {0}
+
+
+@pytest.mark.parametrize("flags", ["", "--optimise Size", "--accelerator-config ethos-u65-256"])
+def test_tensors_that_the_cpu_sees_are_aligned_as_asked(vela, flags):
+    b = ModelBuilder()
+    x = b.pool("MAX_POOL_2D", b.conv(b.conv(b.input((1, 13, 9, 3)), 5), 3), stride=(1, 1), padding="SAME")
+    Path("my.net.tflite").write_bytes(b.build(b.binary("ADD", x, b.input((1, 13, 9, 3))), b.conv(x, 7)))
+    for alignment in (16, 128):
+        assert vela(f"{flags} --ignore-ops MAX_POOL_2D --cpu-tensor-alignment {alignment}")[0] == 0
+        is_aligned = {place.start % 128 == 0 for place in program().plans[0].places.values()}
+        assert all(is_aligned) == (alignment == 128)
 
 
 def test_the_verbose_flags_print_our_reports(vela):

@@ -122,6 +122,8 @@ def test_a_wrong_value_names_its_key_and_the_cure(settings, key, hint):
         (b"accelerator: ethos-u55-64", "neither"),
         (b"\x1c\0\0\0TFL3", "changed places"),
         pytest.param(b'{"a":' + b"[" * 100_000, "not valid JSON", id="deep"),
+        pytest.param(b'{"sram_limit":' + b"[" * 950 + b"]" * 950 + b"}", "nests over", id="deep and whole"),
+        pytest.param(b'{"sram_limit":' + b"9" * 5000 + b"}", "digits", id="long"),
         pytest.param(b" " * 300_000, "over 262,144 bytes", id="large"),
     ],
 )

@@ -79,7 +79,7 @@ IN_JSON = {
     "python": lambda text: repr(json.loads(text) | {"board": None}),
     "trailing commas": lambda text: text.replace("3]", "3,]").replace("true", "true, /* last */"),
     "block comment": lambda text: f'/* {{\n"a": */{text}',
-    "comment key": swap('"optimise"', '"_comment": "fast", "optimise"'),
+    "comment key": swap('"optimise"', '"_comment": "fast", "_comment": "or not", "optimise"'),
     "curly quotes": lambda text: re.sub(r'"([^"]*)"', r"“\1”", text),
     "no quotes": lambda text: re.sub(r'"([\w-]*)"', r"\1", text),
     "upper case keys": lambda text: re.sub(r'"\w+":', lambda key: key[0].upper(), text),

@@ -1,0 +1,64 @@
+"""Ways in which compiling for the Ethos-U has failed people, where no test of a single stage covers them."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from compiler.errors import InputError
+from compiler.pipeline import compile_model
+from examples.builder import ModelBuilder
+from tests.compiling import compiled, make_config, on_npu
+
+
+def test_a_rescale_that_widens_the_type_between_two_operators_is_exact():
+    b = ModelBuilder()
+    wide = b.unary("QUANTIZE", b.conv(b.input((1, 6, 6, 4)), 8), (0.0003, 0), "INT16")
+    on_npu(b.build(b.binary("ADD", wide, b.input((1, 6, 6, 8), (0.0002, 0), "INT16"))))
+
+
+def test_a_float_operator_after_the_npu_gets_a_tensor_of_the_right_type_and_size():
+    b = ModelBuilder()
+    floats = b.unary("DEQUANTIZE", b.conv(b.input((1, 5, 5, 3)), 7), dtype="FLOAT32")
+    outcome = compiled(b.build(b.unary("SIN", floats)))
+    graph, places = outcome.model.subgraphs[0], outcome.program.plans[0].places
+    assert [operator.label for operator in graph.operators] == ["ethos-u", "DEQUANTIZE", "SIN"]
+    results = [operator.outputs[0] for operator in graph.operators]
+    assert [(graph.tensors[index].type, len(places[index])) for index in results] == [
+        ("INT8", 175),
+        ("FLOAT32", 700),
+        ("FLOAT32", 700),
+    ]
+
+
+@pytest.mark.parametrize(("side", "depth", "culprit"), [(8, 160, "the output"), (64, 1, "the input")])
+def test_a_model_far_too_large_is_refused_with_its_shortfall_and_its_tensors(side, depth, culprit):
+    b = ModelBuilder()
+    y = b.conv(x := b.input((1, side, side, 3)), depth)
+    b.tensors[x], b.tensors[y] = replace(b.tensors[x], name="the input"), replace(b.tensors[y], name="the output")
+    with pytest.raises(InputError) as caught:
+        compile_model(b.build(y), make_config(sram_limit=1000))
+    least = caught.value.details["minimum_sram_bytes"]
+    assert least > 10_000
+    assert f"{least - 1000:,} more than the limit" in caught.value.message
+    assert f"holds '{culprit}'" in caught.value.message
+
+
+def test_several_inputs_and_outputs_keep_their_names_order_shapes_and_quantisation():
+    b = ModelBuilder()
+    image, vector, wide = b.input((1, 6, 6, 3)), b.input((2, 9)), b.input((5,), (0.001, 0), "INT16")
+    outputs = b.dense(vector, 4), b.binary("MUL", wide, wide), b.conv(image, 5, stride=(2, 1))
+    b.inputs.reverse()
+    graph = on_npu(b.build(*outputs[::-1])).model.subgraphs[0]
+    assert [graph.tensors[index] for index in graph.inputs] == [b.tensors[index] for index in (wide, vector, image)]
+    assert [graph.tensors[index] for index in graph.outputs] == [b.tensors[index] for index in outputs[::-1]]
+
+
+def test_the_offset_at_which_the_npu_stops_leads_to_a_layer_and_its_regions():
+    b = ModelBuilder()
+    outcome = on_npu(b.build(b.pool("MAX_POOL_2D", b.conv(b.input((1, 6, 6, 4)), 8))))
+    listing = outcome.result.artifacts["commands.txt"].decode()
+    for kernel, layer in zip(outcome.kernels, ("0 CONV_2D", "1 MAX_POOL_2D"), strict=True):
+        before, after = listing.split(f"\n0x{kernel.offset:06x} ")
+        assert re.findall(r"source operator (\d+ \w+)", before)[-1] == layer
+        assert re.search(r"ofm .* at arena\+(\w+)", after)[1] == hex(kernel.ofm.bases[0])
