@@ -30,7 +30,7 @@ WRONG_FILES = {
     "keras": (archive("metadata.json", "config.json", "model.weights.h5"), "Keras", "TFLiteConverter"),
     "hdf5": (b"\x89HDF\r\n\x1a\n" + bytes(20), "Keras", "TFLiteConverter"),
     "saved model zip": (archive("net/saved_model.pb", "net/variables/a", "net/b"), "SavedModel", "TFLiteConverter"),
-    "saved_model.pb": (b"\x08\x01\x12\x95\x03\n", "SavedModel", "TFLiteConverter"),
+    "saved_model.pb": (b"\x08\x01\x12\x95\x03\n" + bytes(20), "SavedModel", "TFLiteConverter"),
     "frozen graph": (b"\n7\n\x05input\x12\x0bPlaceholder*\x0b", "frozen TensorFlow", "TFLiteConverter"),
     "pytorch": (archive("net/data.pkl", "net/data/0", "net/version"), "PyTorch", "litert-torch"),
     "old pytorch": (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch", "litert-torch"),
