@@ -21,8 +21,8 @@ from compiler.target.config import Config
 from compiler.tflite.model import Model
 from compiler.tflite.reader import read_model
 from compiler.tflite.writer import write_model
+from compiler.verify.outcome import Verification, skipped
 from compiler.verify.samples import Samples, read_samples
-from compiler.verify.verification import Verification, skipped, verify_program
 
 OnStage = Callable[[str], None]
 
@@ -68,6 +68,8 @@ def compile_model(
 def _verified(source: Model, program: Program, config: Config, samples: Samples | None) -> Verification:
     if not config.verify:
         return skipped("the config turns it off", samples.given if samples else None)
+    from compiler.verify.verification import verify_program  # slow to import, for a job that does without it
+
     verification = verify_program(source, program, samples)
     if not verification.passed:
         advice = "This is a fault in microkiln, so no model is handed out. Keep that operator on the CPU with "

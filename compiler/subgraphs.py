@@ -9,7 +9,6 @@ from compiler.lower.subgraph import lower
 from compiler.target.config import Config
 from compiler.tflite.model import Model, Operator, Subgraph
 from compiler.tflite.validate import callers_first
-from compiler.verify.verification import why_not_runnable
 
 # Where each operator's operands for its callees begin.
 _FIRST_ARGUMENT = {"WHILE": 0, "IF": 1, "STABLEHLO_COMPOSITE": 0}
@@ -38,12 +37,18 @@ def cpu_reasons(graph: Graph) -> dict[int, str]:
     return {node.origin: node.reason for node in graph.nodes if isinstance(node, CpuOperator)}
 
 
+def _why_not_runnable(model: Model, number: int) -> str | None:
+    from compiler.verify.verification import why_not_runnable  # slow to import, and most models have one subgraph
+
+    return why_not_runnable(model, number)
+
+
 class _Obstacles:
     """This goes by the source alone, so that a model compiles to the same bytes with verification on or off."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._why_not_runnable = cache(partial(why_not_runnable, model))
+        self._why_not_runnable = cache(partial(_why_not_runnable, model))
 
     def of(self, number: int) -> str | None:
         """Every call on the way to it counts, with all that the call runs: a loop's body feeds its condition."""

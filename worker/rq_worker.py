@@ -32,7 +32,14 @@ from worker.recovery import Recovery
 from worker.settings import Limits, read_limits
 
 _BEAT_SECONDS = 2
-_LAZY_MODULES = ("concurrent.futures.thread", "encodings.cp437", "numpy.ma", "numpy.random")
+_LAZY_MODULES = (
+    "ai_edge_litert.interpreter",
+    "flatbuffers.flexbuffers",
+    "concurrent.futures.thread",
+    "encodings.cp437",
+    "numpy.ma",
+    "numpy.random",
+)
 
 
 class CompileWorker(Worker):

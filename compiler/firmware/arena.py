@@ -78,7 +78,7 @@ def estimate_arena(compiled: Model) -> Arena:
 
 def unloadable_subgraphs(compiled: Model) -> list[int]:
     """TFLite Micro plans the scratch only of what the first subgraph calls, and then writes through a wild pointer for
-    any other that was asked for. So another signature with an NPU operator crashes AllocateTensors."""
+    any other that was asked for. So another signature whose kernels need some crashes AllocateTensors."""
     called = compiled.reachable([0])
     return [
         number

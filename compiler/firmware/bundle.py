@@ -18,7 +18,8 @@ from compiler.target.memories import Target
 from compiler.verify.outcome import Verification
 from compiler.version import VERSION
 
-_TEMPLATES = Path(__file__).with_name("templates")
+# Read with the code, so that a running worker never mixes one release's code with another's templates.
+_TEMPLATES = {path.stem: path.read_text().encode() for path in Path(__file__).with_name("templates").glob("*.in")}
 _FILES = ("README.md", "npu_model.h", "npu_model_data.c", "npu_model_runtime.h", "npu_model_runtime.cc")
 _SELF_TEST_FILES = ("npu_model_golden.c", "npu_model_self_test.cc")
 _FIELD = re.compile(rb"@(\w+)@")
@@ -62,8 +63,7 @@ def _filled(name: str, values: Mapping[str, object]) -> list[bytes]:
     def branch(section: re.Match[bytes]) -> bytes:
         return section[2] if values[section[1].decode()] else section[3] or b""
 
-    template = (_TEMPLATES / f"{name}.in").read_text().encode()
-    pieces = _FIELD.split(_SECTION.sub(branch, template))
+    pieces = _FIELD.split(_SECTION.sub(branch, _TEMPLATES[name]))
     for position in range(1, len(pieces), 2):
         value = values[pieces[position].decode()]
         pieces[position] = value if isinstance(value, bytes) else str(value).encode()

@@ -6,8 +6,6 @@ Each figure covers both TFLite Micro's reference kernel and the CMSIS-NN one tha
 import math
 from collections.abc import Callable
 
-from flatbuffers import flexbuffers
-
 from compiler.records import record
 from compiler.reference.node import Node, Refusal
 from compiler.tflite.model import NPU_OPERATOR, Tensor
@@ -124,6 +122,8 @@ def _lstm(node: Node) -> KernelMemory:
 
 
 def _detection(node: Node) -> KernelMemory:
+    from flatbuffers import flexbuffers  # 8 ms, which few jobs need
+
     options = flexbuffers.Loads(node.operator.custom_options or b"")
     detections, classes = int(options["max_detections"]), int(options["num_classes"])
     boxes, scores = node.input(0).shape[1], math.prod(node.input(1).shape[1:])

@@ -4,6 +4,7 @@ Only the ordinary forms are taken. Any other, and any that is malformed, is left
 """
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from compiler.tflite.schema import PADDING_NAMES
 
 _BAND_ELEMENTS = 1 << 15  # of the output at a time, to stay in the processor's cache
 _BAND_WINDOW_ELEMENTS = 1 << 20
+_MAX_EXTRA_PADDING = 64
 _TYPES = {
     ("INT8", "INT8", "INT32"),
     ("UINT8", "UINT8", "INT32"),
@@ -27,7 +29,10 @@ _TYPES = {
 
 def convolution(node: Node) -> Kernel | None:
     margins = _margins(node) if _is_ordinary(node) else None
-    return with_zero_bias(node) if margins is None else _Convolution(node, margins)
+    if margins is None:
+        return with_zero_bias(node)
+    prepared = cache(partial(_Convolution, node, margins))  # not yet: lowering asks only whether there is a kernel
+    return lambda inputs: prepared()(inputs)
 
 
 class _Convolution:
@@ -105,22 +110,24 @@ def _is_ordinary(node: Node) -> bool:
         return False
     depth, scales = output.shape[3], weights.quantisation.scales
     if node.operator.type == "DEPTHWISE_CONV_2D":
-        fits = weights.shape[::3] == (1, depth) and depth % x.shape[3] == 0
+        fits, channel_axis = weights.shape[::3] == (1, depth) and depth % x.shape[3] == 0, 3
     else:
-        fits = weights.shape[::3] == (depth, x.shape[3])
-    symmetric = {"UINT8": (), "INT8": (weights,), "INT16": (x, weights, output)}[x.type]
+        fits, channel_axis = weights.shape[::3] == (depth, x.shape[3]), 0
+    is_per_channel = x.type != "UINT8" and (len(scales), weights.quantisation.axis) == (depth, channel_axis)
+    symmetric = {"UINT8": (bias,), "INT8": (weights, bias), "INT16": (x, weights, bias, output)}[x.type]
     return (
         fits
         and (x.shape[0], bias.elements) == (output.shape[0], depth)
         and all(tensor.is_dense_constant and not tensor.is_variable for tensor in (weights, bias))
-        and len(scales) in ((1,) if x.type == "UINT8" else (1, depth))
+        and (len(scales) == 1 or is_per_channel)
         and all(0 < scale < np.inf for scale in (*scales, *x.quantisation.scales, *output.quantisation.scales))
         and not any(any(tensor.quantisation.zero_points) for tensor in symmetric if tensor.quantisation)
     )
 
 
 def _margins(node: Node) -> list[tuple[int, int]] | None:
-    """The padding before and after, down and across. None if the output's shape does not follow from the options."""
+    """The padding before and after, down and across. None if the output's shape does not follow from the options, or if
+    the padding would dwarf the input."""
     margins, padding = [], PADDING_NAMES.get(node.option("padding"))
     for axis, (stride, dilation) in enumerate(_steps(node), 1):
         size, extent = node.input(0).shape[axis], (node.input(1).shape[axis] - 1) * dilation + 1
@@ -130,5 +137,7 @@ def _margins(node: Node) -> list[tuple[int, int]] | None:
         if outputs != node.output.shape[axis]:
             return None
         total = max((outputs - 1) * stride + extent - size, 0)
+        if total > size + _MAX_EXTRA_PADDING:
+            return None
         margins.append((total // 2, total - total // 2))
     return margins

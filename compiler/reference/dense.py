@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,14 @@ def fully_connected(node: Node) -> Kernel | None:
         raise Refusal(f"weights of shape {weights.shape} do not fit an input of shape {x.shape}")
     rescale = weighted_rescale(x, weights, scale_of(output), is_dense=True, wide=sums_in_64_bits(node))
     bounds, has_bias = clamp_range(node), node.optional(2) is not None
-    constant = None
-    if weights.data is not None:
-        constant = centred(_unpacked(weights) if is_packed else weights.values(), weights, np.float32)
-        constant = constant.astype(exact_float(x, constant.T)[0], copy=False)
+
+    @cache
+    def constant() -> Array:
+        matrix = centred(_unpacked(weights) if is_packed else weights.values(), weights, np.float32)
+        return matrix.astype(exact_float(x, matrix.T)[0], copy=False)
 
     def run(inputs: Sequence[Any]) -> list[Any]:
-        matrix = centred(inputs[1], weights) if constant is None else constant
+        matrix = centred(inputs[1], weights) if weights.data is None else constant()
         sums = (centred(inputs[0], x, matrix.dtype.type).reshape(-1, matrix.shape[1]) @ matrix.T).astype(np.int64)
         rows = stored(rescale(sums + inputs[2].ravel() if has_bias else sums), output, bounds)
         return [rows.reshape(*inputs[0].shape[:-1], -1) if node.option("keepNumDims") else rows]

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from compiler.reference.node import Array, Node, Refusal, Unsupported
 from compiler.tflite.model import NO_TENSOR, NUMPY_TYPES, Model, Subgraph, Tensor
@@ -23,6 +22,8 @@ _FIRST_VERSION = {"BROADCAST_TO": 2}
 
 class LiteRtKernel:
     def __init__(self, node: Node) -> None:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType  # 20 ms, which many jobs can do without
+
         _require_operands(node)
         operands = {position: tensor for position, tensor in enumerate(node.inputs) if tensor}
         fed = {position: tensor for position, tensor in operands.items() if tensor.data is None or tensor.is_variable}

@@ -32,7 +32,7 @@ def stand_in(node: Node) -> Kernel:
     return run
 
 
-def _made_up(tensor: Tensor, rng: np.random.Generator) -> Array:
+def _made_up(tensor: Tensor, rng: "np.random.Generator") -> Array:
     dtype = NUMPY_TYPES.get(tensor.type)
     if dtype is None:  # strings and the like, which only other stand-ins read
         return rng.integers(0, 256, 16, np.uint8)

@@ -89,21 +89,32 @@ class ChannelScales:
             terms[...] = np.array([multiplier, bias * multiplier, *_nudges(shift, kernel.rounding), shift])[:, None]
             self._terms = terms
 
-    def __call__(self, sums: Wide) -> Wide:
-        """It may overwrite the sums."""
+    def __call__(self, sums: Wide, is_signed: bool = True) -> Wide:
+        """It may overwrite the sums. Unless `is_signed`, negative results may be one too high, but never above 0."""
         if self._terms is None:
             bias, multiplier, shift = self._records
             return scale(sums + bias, multiplier, shift, self._rounding)
         multiplier, bias, nudge, drop, shift = self._terms
         sums *= multiplier
         sums += bias
-        if self._rounding == Rounding.DOUBLE:
+        if self._rounding == Rounding.DOUBLE and is_signed:
             signs = sums >> 63
             signs &= drop
             sums -= signs
         sums += nudge
         sums >>= shift
         return sums
+
+
+def keeps_negatives(kernel: Kernel) -> bool:
+    """False if the clamp gives every negative result the value that it gives 0, as a ReLU does."""
+    activation = kernel.activation
+    if activation.clip_type.itemsize == 4 or activation.function in (
+        ActivationFunction.TANH,
+        ActivationFunction.SIGMOID,
+    ):
+        return True
+    return max(activation.bounds[0], _LIMITS[activation.clip_type][0]) < kernel.ofm.zero_point
 
 
 def activate(kernel: Kernel, scaled: Wide, table: Bytes | None, ofm: NDArray[Any]) -> None:

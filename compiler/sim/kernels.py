@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from compiler.npu.isa import Accumulator, ElementwiseMode, InputScaling, Op, PoolMode, Upscale
 from compiler.sim.addressing import Bytes, Span
-from compiler.sim.arithmetic import ChannelScales, Wide, activate, scale
+from compiler.sim.arithmetic import ChannelScales, Wide, activate, keeps_negatives, scale
 from compiler.sim.operations import Kernel
 from compiler.sim.weight_decoder import WeightCache, Weights, decode_scales
 
@@ -33,6 +33,7 @@ class Evaluator:
         _, width, depth = kernel.ofm.shape
         window_elements = kernel.window.taps[0] * kernel.window.taps[1] * kernel.ifm.shape[2]
         self._band_rows = max(1, min(_BAND_ELEMENTS // depth, _BAND_WINDOW_ELEMENTS // window_elements) // width)
+        self._keeps_negatives = keeps_negatives(kernel)
         self._streams: tuple[bytes, bytes] | None = None  # of weights and scales, as they were last read
         self._filters: _Filters | None = None
         self._scales: ChannelScales | None = None
@@ -57,7 +58,7 @@ class Evaluator:
         for top in range(0, len(ofm), self._band_rows):
             values = band(range(top, min(len(ofm), top + self._band_rows)))
             if self._scales:
-                values = self._scales(values)
+                values = self._scales(values, self._keeps_negatives)
             elif kernel.ofm_scale and kernel.op is not Op.ELEMENTWISE:
                 values = scale(values, *kernel.ofm_scale, kernel.rounding)
             activate(kernel, values, table, ofm[top : top + self._band_rows])
@@ -99,6 +100,11 @@ def _upscaled(kernel: Kernel, ifm: NDArray[Any]) -> NDArray[Any]:
 def _windows(kernel: Kernel, ifm: NDArray[Any], rows: range, dtype: type[np.generic], fill: int = 0) -> NDArray[Any]:
     """Inputs less their zero point, indexed by output row and column, tap row and column, and channel."""
     window = kernel.window
+    if window.extent == window.stride == (1, 1) and not window.is_padded:
+        pixels = ifm[rows.start : rows.stop, : kernel.ofm.shape[1], None, None].astype(dtype, order="C")
+        if kernel.ifm.zero_point:
+            pixels -= kernel.ifm.zero_point
+        return pixels
     top, left = rows.start * window.stride[0] - window.pad_before[0], window.pad_before[1]
     height = (len(rows) - 1) * window.stride[0] + window.extent[0]
     real = ifm[max(0, top) : max(0, top + height)]

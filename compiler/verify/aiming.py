@@ -25,6 +25,7 @@ _WEIGHTED = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"})
 # A patch can be planted upstream of these: they move values, or map the ends of a range to the ends of another.
 _TRANSPARENT = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "PAD", "TRANSPOSE", "QUANTIZE"})
 _PADDING = -1
+_MAX_PADDING = 1 << 23  # elements
 _FIRST_PIXELS = 64
 
 
@@ -114,9 +115,10 @@ class _Layer:
         for axis, stride, extent in self._axes():
             total = max((self.node.output.shape[axis] - 1) * stride + extent - places.shape[axis], 0)
             pads[axis] = total // 2, total - total // 2
-        padded = np.full(
-            [size + sum(pair) for size, pair in zip(places.shape, pads, strict=True)], _PADDING, places.dtype
-        )
+        shape = [size + sum(pair) for size, pair in zip(places.shape, pads, strict=True)]
+        if math.prod(shape[:3]) * self.node.input(0).shape[3] > self.node.input(0).elements + _MAX_PADDING:
+            raise Refusal("its dilation makes the padding too large to aim through")
+        padded = np.full(shape, _PADDING, places.dtype)
         padded[:, pads[1][0] :, pads[2][0] :][:, : places.shape[1], : places.shape[2]] = places
         return padded
 
@@ -182,7 +184,7 @@ def _layers(graph: Subgraph, stirred: Mapping[int, Bounds]) -> Iterator[_Layer]:
             routes[operator.outputs[0]] = origin, [*steps, node]
         is_chosen = origin in stirred or (origin in graph.inputs and graph.tensors[origin].type in STIRRED_TYPES)
         if operator.type in _WEIGHTED and is_chosen and x.type in STIRRED_TYPES and node.output.type in STIRRED_TYPES:
-            with suppress(Refusal, ValueError, IndexError):  # a malformed layer: running it will say how
+            with suppress(Refusal, ValueError, IndexError):  # if it is malformed, running it will say how
                 yield _Layer(graph, operator, origin, steps, _reach(graph, origin, stirred, steps))
 
 

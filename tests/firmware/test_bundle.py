@@ -225,8 +225,14 @@ def test_quantised_weights_under_float_activations_need_a_kernel_too():
     assert 'lacks "hybrid FULLY_CONNECTED"' in unpacked(result)["npu_model_runtime.h"]
 
 
-def test_a_second_signature_on_the_npu_stops_the_build():
-    files = unpacked(result_of(control_flow.two_signatures(), verify=False))
+def test_another_signature_loads_unless_its_kernels_ask_for_scratch(toolchain):
+    def with_second(make):
+        b = ModelBuilder()
+        second = b, make(b, b.input((1, 4, 4, 8)))
+        return result_of(control_flow.joined(control_flow.block(3), second, signatures=[("second", 1)]))
+
+    assert toolchain.build(with_second(lambda b, x: b.unary("RELU", x))).self_test() == 0
+    files = unpacked(with_second(lambda b, x: b.mean(x, [1, 2])))
     assert '#error "TFLite Micro crashes on loading' in files["npu_model_runtime.cc"]
     assert "Here: subgraph 1." in files["README.md"]
 

@@ -17,4 +17,6 @@ def test_every_shift_rounds_as_scale_does(rounding, reach):
     for multiplier in (rng.integers(0, 2**31, 64), 1 << rng.integers(0, 31, 64), np.zeros(64, np.int64)):
         bias, sums = rng.integers(-reach, reach, 64), rng.integers(-reach, reach + 1, (4, 9, 64))
         expected = scale(sums + bias, multiplier, shift, rounding)
-        np.testing.assert_array_equal(ChannelScales(kernel, bias, multiplier, shift, reach)(sums), expected)
+        scales = ChannelScales(kernel, bias, multiplier, shift, reach)
+        np.testing.assert_array_equal(scales(sums.copy()), expected)
+        np.testing.assert_array_equal(scales(sums, is_signed=False).clip(min=0), expected.clip(min=0))

@@ -11,6 +11,7 @@ from compiler.reference.litert import LiteRtKernel
 from compiler.reference.node import Node
 from examples.builder import ModelBuilder
 from tests import weighted
+from tests.compiling import compiled
 from tests.verify.cases import ACTIVATIONS, pick, scaling
 from tests.verify.test_reference import assert_equals_micro, assert_equals_peer, litert
 
@@ -83,6 +84,12 @@ def test_sums_beyond_a_floats_mantissa_stay_exact():
     weights, bias = b.constant(np.full((1, 1, 1, 3001), 127), "INT8", (1.0, 0)), 5 - 3001 * 127 * 255
     b.operators[0] = replace(b.operators[0], inputs=(x, weights, b.constant([bias], "INT32", (1.0, 0))))
     assert Interpreter(b.model(y)).invoke([np.full(b.shape(x), 127, np.int8)])[0].item() == 5
+
+
+def test_a_vast_dilation_is_verified_without_laying_out_its_padding():
+    b = ModelBuilder()
+    source = b.build(b.conv(b.conv(b.input((1, 4, 4, 8)), 8), 8, dilation=(30000, 30000)))
+    assert compiled(source, cpu_operators=(1,)).summary["verification"] == "exact"
 
 
 def test_unusual_forms_are_left_to_litert():
