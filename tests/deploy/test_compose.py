@@ -106,6 +106,6 @@ def test_two_workers_that_share_no_folder_both_run_jobs(s3_stack, tmp_path):
     assert main(["compile", str(tmp_path / "source.tflite"), "-o", str(tmp_path)]) == 0
     assert models == {(tmp_path / "model.tflite").read_bytes()}
     store = S3Store("s3://microkiln")
-    assert models <= {store.get(key) for key, _ in store.list("")}
+    assert small_model() in [store.get(key) for key, _ in store.list("")]
     folders = {container.data for container in (*workers, *s3_stack.containers["api"])}
     assert [list(folder.iterdir()) for folder in folders] == [[], [], []]
