@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from compiler.ir.operations import Filters
 from compiler.ir.tensor import INT8, INT16, INT32, UINT8, Tensor
 from compiler.lower.constraints import clamping_activation, not_empty, quantised, symmetric_int16, up_to_16_bit
+from compiler.lower.elementwise import overflow_fault, peak
 from compiler.lower.scaling import MAX_FACTOR, factor_fault, quantise_factors
 from compiler.lower.site import Constraint, Site
 from compiler.npu.isa import Rounding
@@ -87,6 +88,20 @@ def sums_fit(site: Site) -> str | None:
     return factor_fault(float(output_factors(site).max()), MAX_WIDE_FACTOR if sums_in_64_bits(site) else MAX_FACTOR)
 
 
+def rescaling_cannot_wrap(site: Site) -> str | None:
+    """Where it rescales by 1 or more, no sum is so large that the reference, which shifts left in 32 bits, wraps."""
+    weights, factors = site.input(1), output_factors(site)
+    if factors.max() < 1 or sums_in_64_bits(site):
+        return None
+    if weights.is_constant:
+        gains = np.abs(centred_weights(site)).reshape(len(biases(site)), -1).sum(1)
+    else:
+        gains = weights.shape[-1] * peak(site, weights)
+    sums = gains * peak(site, _source(site)) + np.abs(biases(site))
+    channels = zip(np.broadcast_to(factors, sums.shape).tolist(), sums.tolist(), strict=True)
+    return next(filter(None, (overflow_fault(factor, most) for factor, most in channels if factor >= 1)), None)
+
+
 def weight_sum_fault(weights: NDArray[Any], limit: int = MAX_WEIGHT_SUM) -> str | None:
     if (largest := np.abs(weights).reshape(len(weights), -1).sum(1).max()) <= limit:
         return None
@@ -126,5 +141,13 @@ def convolution_filters(site: Site) -> tuple[Filters, Rounding]:
     return Filters(weights, biases(site), multipliers, shifts), rounding
 
 
-WEIGHTED: tuple[Constraint, ...] = (not_empty, quantised, clamping_activation, weights_match_input, bias_fits, sums_fit)
+WEIGHTED: tuple[Constraint, ...] = (
+    not_empty,
+    quantised,
+    clamping_activation,
+    weights_match_input,
+    bias_fits,
+    sums_fit,
+    rescaling_cannot_wrap,
+)
 CONVOLVES: tuple[Constraint, ...] = (up_to_16_bit, *WEIGHTED, constant_weights, symmetric_int16)

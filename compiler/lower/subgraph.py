@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from compiler.errors import ConfigError
+from compiler.errors import CompilerError, ConfigError, MicrokilnError
 from compiler.ir.graph import Graph
 from compiler.ir.operations import CpuOperator, Node
 from compiler.ir.tensor import INT8, Tensor
@@ -125,6 +125,12 @@ def _lower_operator(site: Site) -> list[Node] | str:
                 cause = f"the shape of tensor {site.tensors[index].name!r} is only known when the model runs"
                 return f"{cause} ({mismatch.fault}): export the model with fixed shapes"
         raise
+    except (MicrokilnError, MemoryError):
+        raise
+    except Exception as error:
+        cause = f"The compiler failed to lower operator {site.index} ({site.operator.label}): {error!r}"
+        cure = "This is a fault in microkiln: please report it. Until then, name the operator in cpu_operators."
+        raise CompilerError(f"{cause}. {cure}", operator=site.index) from error
 
 
 def _lower_by_table(site: Site) -> list[Node] | str:

@@ -31,5 +31,7 @@ def prepare_kernel(node: Node) -> Kernel:
     """Raises `Refusal` if there is none."""
     if node.operator.type == "CUSTOM":
         raise Refusal("it is a custom operator")
+    if node.option("offset") and (node.option("beginMask") or node.option("endMask")):
+        raise Refusal("it has both an offset and a mask")  # LiteRT's STRIDED_SLICE would crash
     mend = _MENDED.get(node.operator.type)
     return extended_kernel(node, prepare_kernel) or (mend and mend(node)) or LiteRtKernel(node)

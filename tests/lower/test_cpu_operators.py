@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from compiler.errors import ConfigError, ModelError
+from compiler.errors import CompilerError, ConfigError, ModelError
+from compiler.pipeline import compile_model
 from compiler.tflite.model import Operator
 from compiler.tflite.reader import read_model
 from examples.builder import ModelBuilder
-from tests.compiling import compiled
+from tests.compiling import compiled, make_config
 from tests.stateful import labels, lstm
 
 MAP = (1, 8, 8, 16)
@@ -151,3 +152,30 @@ def test_shapes_that_do_not_fit_are_an_error_unless_they_are_dynamic():
     builder.tensors[y] = replace(builder.tensors[y], extras={"shapeSignature": np.array([1, -1, -1, 8], np.int32)})
     (reason,) = compiled(builder.build(y), verify=False).reasons
     assert "only known when the model runs" in reason
+
+
+@pytest.mark.parametrize(("scale", "stays"), [(1e-5, False), (1e-9, True)])
+def test_a_layer_whose_reference_could_wrap_stays_on_the_cpu(scale, stays):
+    builder = ModelBuilder()
+    reasons = compiled(builder.build(builder.conv(builder.input(MAP), 8, out=(scale, 0)))).reasons
+    assert ["calibrate the output's range" in reason for reason in reasons] == [True] * stays
+
+
+@pytest.mark.parametrize("mask", ["beginMask", "endMask"])
+def test_a_slice_that_would_crash_litert_stays_on_the_cpu(mask):
+    builder = ModelBuilder()
+    operands = [x := builder.input((8,)), *(builder.constant([value]) for value in (0, 8, 1))]
+    output = builder.tensor((8,), builder.scaling(x))
+    source = builder.build(
+        builder.operator("STRIDED_SLICE", operands, output, "StridedSliceOptions", offset=True, **{mask: 1})
+    )
+    (reason,) = compiled(source).reasons
+    assert "an offset and a mask" in reason
+
+
+def test_a_fault_in_a_lowering_names_the_operator_and_blames_the_compiler(monkeypatch):
+    monkeypatch.setattr("compiler.lower.families.convolution.slide", lambda site, operation: 1 / 0)
+    builder = ModelBuilder()
+    with pytest.raises(CompilerError, match=r"operator 1 \(CONV_2D\).*a fault in microkiln") as caught:
+        compile_model(builder.build(builder.conv(builder.unary("RELU", builder.input(MAP)), 8)), make_config())
+    assert caught.value.details == {"operator": 1, "stage": "lower"}

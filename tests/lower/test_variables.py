@@ -8,14 +8,12 @@ import pytest
 
 from compiler.pipeline import compile_model
 from compiler.tflite.model import OFFLINE_PLAN, Operator, Tensor
-from compiler.tflite.reader import read_model
 from compiler.tflite.writer import write_model
 from examples.builder import ModelBuilder
 from tests.compiling import Compiled, compiled, make_config, on_npu
 from tests.corpus import corpus_path
-from tests.fuzz.graphs import Case
 from tests.micro import micro_runtime
-from tests.movers import like
+from tests.movers import like, mirror_pad
 from tests.stateful import (
     accumulate,
     assert_agrees_with_micro,
@@ -77,9 +75,10 @@ def test_state_on_the_second_port_names_the_driver_setting(accelerator, warned):
 
 
 def test_a_delay_line_fed_by_a_tensor_that_copies_from_itself():
-    case = Case(seed=4480, steps=(7176280, 14447764, 15185169))
-    assert "MIRROR_PAD" in [operator.type for operator in read_model(case.model()).subgraphs[0].operators]
-    assert labels(compiled(case.model())) == ["ethos-u"]
+    b = ModelBuilder()
+    mirrored = mirror_pad(b, b.input((1, 4, 6, 8)), [(0, 0), (0, 0), (1, 2), (0, 0)])
+    delay_line(b, mirrored, 5, axis=2, initial=3, newest_first=True)
+    assert labels(compiled(b.build(b.mean(mirrored, [1, 2])))) == ["ethos-u"]
 
 
 def test_a_variable_with_no_initialiser_starts_at_its_zero_point():
