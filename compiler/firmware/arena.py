@@ -6,6 +6,7 @@ needs less.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from compiler.firmware.kernel_memory import KernelMemory, kernel_memory
 from compiler.integers import round_up
@@ -49,17 +50,11 @@ def estimate_arena(compiled: Model) -> Arena:
     known = [[kernel_memory(Node.of(graph, each)) for each in graph.operators] for graph in compiled.subgraphs]
     kernels = [[kernel or KernelMemory() for kernel in each] for each in known]
     plan = round_up(max((place.stop for each in plans for place in each.places.values()), default=0), ALIGNMENT)
-    busiest = max(
-        (
-            (_top_during(plans[0], step) if number == 0 and not operator.callees else plan) + _aligned(kernel.scratch)
-            for number, graph in enumerate(compiled.subgraphs)
-            for step, (operator, kernel) in enumerate(zip(graph.operators, kernels[number], strict=True))
-            if any(kernel.scratch)
-        ),
-        default=0,
-    )
+    tops = [_tops(plans[0], plan), *([plan] * len(each) for each in kernels[1:])]
+    steps = zip(chain(*tops), chain(*kernels), strict=True)
+    busiest = max((top + _aligned(kernel.scratch) for top, kernel in steps), default=0)
     head = max(plan, busiest) + _aligned(_size(tensor) for each in plans for tensor in _unplanned(each))
-    all_kernels = [kernel for each in kernels for kernel in each]
+    all_kernels = list(chain(*kernels))
     npu_state, cpu_state = _variables(plans)
     uncounted = {
         operator.label
@@ -127,12 +122,18 @@ def _size(tensor: Tensor) -> int:
     return 4 * tensor.elements if tensor.size_bytes is None else tensor.size_bytes
 
 
-def _top_during(plan: Plan, step: int) -> int:
-    """Scratch may go into a gap, and at worst goes above all that is alive."""
-    alive = [plan.places[index] for index in plan.alive_during(step)]
-    if any(map(is_npu, plan.graph.operators[step:])):
-        alive = list(plan.places.values())  # the NPU's own scratch tensors, which span the plan
-    return round_up(max((place.stop for place in alive), default=0), ALIGNMENT)
+def _tops(plan: Plan, whole: int) -> list[int]:
+    """For each operator, the end of all that is alive. Its scratch may go into a gap, and at worst goes there.
+
+    The NPU's own scratch tensors span the plan, and count as alive from the start, even those of a callee.
+    """
+    operators = plan.graph.operators
+    spanned = max((step + 1 for step, each in enumerate(operators) if is_npu(each) or each.callees), default=0)
+    tops = [whole] * spanned + [0] * (len(operators) - spanned)
+    for index, (first, last) in plan.lifetimes.items():
+        for step in range(max(first, spanned), min(last + 1, len(operators))):
+            tops[step] = max(tops[step], round_up(plan.places[index].stop, ALIGNMENT))
+    return tops
 
 
 def _unplanned(plan: Plan) -> Iterator[Tensor]:

@@ -48,16 +48,12 @@ def make_self_test(model: Model, verification: Verification) -> SelfTest | str:
 
 def _remarks(golden: Golden, size_bytes: int, agreements: list[Agreement], tolerances: list[float]) -> str:
     count, label = len(golden.inferences), golden.inferences[0].label
-    if count > 1:
-        subject = (
-            f"It runs {count} {'of your samples' if golden.is_users else 'made-up inputs'} in a row, from fresh state"
-        )
-    else:
-        subject = f"It runs {f'your {label}' if golden.is_users else 'one made-up input'}"
-    lines = [f"{subject}, and its data takes {size_bytes:,} bytes of flash."]
-    if not golden.outputs_vary:
+    one, many = (f"your {label}", "of your samples") if golden.is_users else ("one made-up input", "made-up inputs")
+    inputs = f"{count} {many} in a row, from fresh state" if count > 1 else one
+    lines = [f"It runs {inputs}, and its data takes {size_bytes:,} bytes of flash."]
+    if all(agreements[position] == Agreement.UNKNOWN for position in golden.varying):
         lines.append(
-            "**It is a weak test**: the model gave the same answer to every input that was tried, and might give it "
+            "**It is a weak test**: the model gave the same answer each time, and might give it "
             "with wrong weights too. Compile again with `samples` that it answers differently."
         )
     lines.append("")

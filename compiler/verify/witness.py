@@ -31,7 +31,7 @@ class Inference:
 class Golden:
     inferences: tuple[Inference, ...]  # from fresh state, one after another
     is_users: bool
-    outputs_vary: bool  # whether any two runs gave different outputs
+    varying: frozenset[int]  # the outputs that differ among the inferences or, if there is one, among all runs
     stand_ins: frozenset[tuple[int, int]]  # the compiled file's operators that had no kernel, by subgraph and index
 
 
@@ -39,7 +39,8 @@ class Witness:
     def __init__(self) -> None:
         self._chosen: list[Inference] = []
         self._first: Inference | None = None
-        self._is_users = self._outputs_vary = self._is_closed = False
+        self._varying: set[int] = set()
+        self._is_users = self._is_closed = False
         self._information = 0.0
 
     def observe(
@@ -51,7 +52,7 @@ class Witness:
         inference = Inference(label, tuple(inputs), tuple(outputs))
         if self._first is None:
             self._first, self._is_users = inference, is_users
-        self._outputs_vary |= not all(map(np.array_equal, inference.outputs, self._first.outputs))
+        self._varying |= _differing(self._first, inference)
         if self._is_closed or is_users != self._is_users:
             return
         if has_state:
@@ -65,11 +66,19 @@ class Witness:
         self._is_closed = True
 
     def golden(self, stand_ins: frozenset[tuple[int, int]]) -> Golden | None:
-        return Golden(tuple(self._chosen), self._is_users, self._outputs_vary, stand_ins) if self._chosen else None
+        if not self._chosen:
+            return None
+        first, *later = self._chosen
+        varying = {output for each in later for output in _differing(first, each)} if later else self._varying
+        return Golden(tuple(self._chosen), self._is_users, frozenset(varying), stand_ins)
+
+
+def _differing(a: Inference, b: Inference) -> set[int]:
+    return {position for position, values in enumerate(a.outputs) if not np.array_equal(values, b.outputs[position])}
 
 
 def _information(values: Array) -> float:
-    """The entropy of some thousands of the values, in bits, and a little for each that is off its type's limits."""
+    """The entropy of some thousands of the values, in bits, and one more for each that is off its type's limits."""
     some = values.ravel()[:: max(1, values.size // 4096) | 1]
     _, counts = np.unique(some, return_counts=True)
     bits = float(-(counts * np.log2(counts / max(1, some.size))).sum())

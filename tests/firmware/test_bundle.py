@@ -253,6 +253,15 @@ def test_a_model_with_one_answer_is_called_a_weak_test(result):
     assert "weak test" not in unpacked(result)["README.md"]
 
 
+def test_scratch_before_a_loop_lies_above_the_loops_own_memory(toolchain):
+    b = ModelBuilder()
+    wide = b.mean(b.input((1, 2, *control_flow.SHAPE[1:]), control_flow.SCALING), [1])
+    main = b, control_flow.looping(b, wide)
+    result = result_of(control_flow.joined(main, *control_flow.loop_parts(2)), cpu_operators=("MEAN",))
+    assert int(macro(result, "SCRATCH_BYTES")) >= 4 * b.tensors[wide].elements
+    assert toolchain.build(result).self_test() == 0
+
+
 def test_the_most_telling_sample_is_the_golden_one(toolchain):
     b = ModelBuilder()
     source = b.build(b.unary("RELU", b.input((1, 8), (0.1, 0))))
