@@ -46,7 +46,7 @@ def make_bundle(compiled: bytes, program: Program, target: Target, verification:
         **_about_self_test(test),
     }
     archive = io.BytesIO()
-    # Stored: deflating the text would take ten times as long as making it, and zlib's builds differ in their bytes.
+    # Stored: deflating would take five times as long as all the rest, and builds of zlib differ in their bytes.
     with zipfile.ZipFile(archive, "w") as files:
         for name in _FILES + (_SELF_TEST_FILES if isinstance(test, SelfTest) else ()):
             entry = zipfile.ZipInfo(name)
