@@ -17,6 +17,7 @@ from compiler.target.settings import config_to_json, read_config
 from tests.app.asking import MODEL, assert_problem, post
 from tests.worker.rigged_worker import Cue
 from tests.worker.services import PATIENCE, ROOT, require_redis, rigged_worker, server
+from tests.wrong_files import WRONG_FILES
 from worker.artifacts import MEDIA_TYPES
 from worker.private_redis import private_redis
 from worker.problems import problem
@@ -85,7 +86,7 @@ def test_negotiation(accept, choice):
 @pytest.mark.parametrize(
     ("fields", "code", "cause"),
     [
-        ({"model": b"<html>"}, "not_a_tflite_model", "HTML"),
+        ({"model": b"<html></html>"}, "not_a_tflite_model", "HTML"),
         ({"model": b""}, "not_a_tflite_model", "empty"),
         ({"model": MODEL[: len(MODEL) // 2]}, "damaged_model", "truncated"),
         ({"model": "kws.tflite"}, "file_expected", "-F model=@"),
@@ -112,6 +113,13 @@ def test_bad_input_is_refused_at_submission(client, route, fields, code, cause):
     response = post(client, route, **fields)
     assert_problem(response, 422, code, cause)
     assert "x-job-id" not in response.headers
+
+
+@pytest.mark.parametrize("kind", WRONG_FILES)
+def test_a_wrong_file_is_named(client, kind):
+    data, name, _ = WRONG_FILES[kind]
+    response = post(client, model=data)
+    assert_problem(response, 422, response.json()["code"], name)
 
 
 def test_an_error_in_the_job_is_the_answer_and_the_next_job_succeeds(client):
