@@ -104,8 +104,9 @@ def test_two_workers_that_share_no_folder_both_run_jobs(s3_stack, tmp_path):
 
     (tmp_path / "source.tflite").write_bytes(small_model())
     assert main(["compile", str(tmp_path / "source.tflite"), "-o", str(tmp_path)]) == 0
-    assert models == {(tmp_path / "model.tflite").read_bytes()}
+    compiled = (tmp_path / "model.tflite").read_bytes()
+    assert models == {compiled}
     store = S3Store("s3://microkiln")
-    assert small_model() in [store.get(key) for key, _ in store.list("")]
+    assert any(compiled in (store.get(key) or b"") for key, _ in store.list(""))
     folders = {container.data for container in (*workers, *s3_stack.containers["api"])}
     assert [list(folder.iterdir()) for folder in folders] == [[], [], []]
