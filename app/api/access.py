@@ -50,11 +50,11 @@ class Access:
 
     def admit(self, request: Request) -> Caller:
         """Raises the refusal. It reads the request's head alone."""
-        headers = request.headers
-        if request.method in ("GET", "HEAD") and signing.PARAMETER in request.query_params:
+        headers, token = request.headers, _bearer(request)
+        if request.method in ("GET", "HEAD") and not key_id_in(token) and signing.PARAMETER in request.query_params:
             caller = self._by_link(request.scope["path"], request.query_params[signing.PARAMETER])
         elif self.keys_required():
-            caller = self._by_key(_bearer(request), "metrics" if request.scope["path"] == METRICS_PATH else "jobs")
+            caller = self._by_key(token, "metrics" if request.scope["path"] == METRICS_PATH else "jobs")
         else:
             caller = self._without_key(request)
         request.state.caller = caller  # before the rate, so that the log says who went over it
@@ -75,7 +75,7 @@ class Access:
             raise signing.invalid_link()
         return caller
 
-    def _by_key(self, token: str | None, role: Role) -> Caller:
+    def _by_key(self, token: str, role: Role) -> Caller:
         if not token:
             cure = "Send `Authorization: Bearer KEY`. The operator makes one with `microkiln keys create`."
             raise _unauthorised("key_required", f"This server needs an API key. {cure}")
@@ -89,7 +89,7 @@ class Access:
     def _without_key(self, request: Request) -> Caller:
         check_host(request.headers, self.policy)
         check_origin(request.headers, self.policy)
-        if key_id_in(_bearer(request) or ""):
+        if key_id_in(_bearer(request)):
             cause = "This server has no keys, so yours would keep nothing private."
             raise _unauthorised("invalid_key", f"{cause} Check the URL, or send no key.")
         return _ANYONE
@@ -103,6 +103,6 @@ def _unauthorised(code: str, detail: str) -> ApiError:
     return ApiError(401, code, detail, {"WWW-Authenticate": "Bearer"})
 
 
-def _bearer(request: Request) -> str | None:
+def _bearer(request: Request) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else None
+    return token.strip() if scheme.lower() == "bearer" else ""

@@ -112,6 +112,7 @@ def test_no_fault_and_no_departure_from_the_schema(keyed, caller, job_ids, metho
     send_generated(operation.as_strategy())
     if has_body or any(one["in"] != "path" for one in operation.definition.raw.get("parameters", ())):
         send_generated(WITHOUT_FILES[path][method].as_strategy(schemathesis.GenerationMode.NEGATIVE))
+    assert not statuses & {401, 403}, "the input never reached the route"
 
 
 def test_a_wrong_method_is_told_the_right_ones(keyed, caller):

@@ -67,10 +67,11 @@ def test_no_part_of_a_signature_can_be_changed(keyed, linked):
 
 
 def test_a_link_ends_with_its_time_or_its_key(keyed, linked):
-    key, _, links = linked
+    key, headers, links = linked
     url = links["artifacts"]["model.tflite"]
     [expired] = Signer(keyed.redis).sign([url.partition("?")[0]], key.id, int(time.time()))
     assert refusal(keyed.http.get(expired)) == (403, "link_expired")
+    assert keyed.http.get(expired, headers=headers).status_code == 200
     assert keyed.http.get(url).status_code == 200
     keyed.keys.revoke(key.id)
     assert refusal(keyed.http.get(url)) == (403, "invalid_link")
