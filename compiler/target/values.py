@@ -22,9 +22,12 @@ _QUANTITY = re.compile(r"((?:\d++\.?\d*+|\.\d++)(?:e[+-]?\d++)?) ?([a-z]+)", re.
 _LONGEST_NAME = 200
 _MAX_SUGGESTIONS = 500  # names that are compared with a misspelt one
 _SEPARATORS = re.compile(r"[\s_\u2010-\u2015\u2212-]")
-_SYNONYMS = {"optimize": "optimise", "quantizedio": "quantisedio"} | {
-    f"{key}config": key
-    for key in ("accelerator", "system")  # as Vela's flags have them
+# American spellings, and the names of Vela's flags.
+_SYNONYMS = {
+    "optimize": "optimise",
+    "quantizedio": "quantisedio",
+    "acceleratorconfig": "accelerator",
+    "systemconfig": "system",
 }
 _VELA_KEYS = {
     "arenacachesize": "Use sram_limit or, for a dedicated cache, memory_mode's cache_bytes.",

@@ -20,15 +20,15 @@ _OF_ONE_TYPE = _names("ADD_N CONCATENATION MAXIMUM MINIMUM PACK")
 _COMPARISONS = _names("EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL")
 _WEIGHTED = _names("BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED SVDF TRANSPOSE_CONV")
 _LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
-# These mean nothing on narrow integers with no scale.
 _FUNCTIONS = _names("""
     ELU EXP GELU HARD_SWISH L2_NORMALIZATION LEAKY_RELU LOG LOGISTIC LOG_SOFTMAX PRELU RSQRT SOFTMAX SQRT TANH
 """)
-_NEED_SCALES = _WEIGHTED | _FUNCTIONS
+_NEED_SCALES = _WEIGHTED | _FUNCTIONS  # they mean nothing on narrow integers without
 # These work with scales or without, and not with some of each.
 _ALL_SCALED_OR_NONE = _names("ADD CONCATENATION DIV MEAN MUL SQUARED_DIFFERENCE SUB SUM")
 _NARROW_INTEGERS = ("INT8", "UINT8", "INT16")
 _NOT_NUMBERS = ("STRING", "RESOURCE", "VARIANT")
+# By an operator's type, without its underscores. Tables with no fields are left out: a mix-up of those is harmless.
 _OPTIONS = {name.removesuffix("Options").upper(): name for name in UNION_CODES["BuiltinOptions"] if TABLES[name]} | {
     f"{kind}POOL2D": "Pool2DOptions" for kind in ("AVERAGE", "L2", "MAX")
 }
