@@ -45,6 +45,8 @@ load: $(VENV)/.built $(VENV)/.dev
 bench: $(VENV)/.built $(VENV)/.dev
 	$(BIN)/python -m benchmarks.suite $(ARGS)
 	$(BIN)/python -m benchmarks.frontier $(ARGS)
+	$(BIN)/python -m benchmarks.targets $(ARGS)
+	$(BIN)/python -m benchmarks.growth $(ARGS)
 
 openapi: $(VENV)/.built $(VENV)/.dev
 	$(BIN)/python -m app.api.openapi > $(VENV)/openapi.yaml

@@ -35,8 +35,12 @@ def quantise_factors(factors: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.
 
 
 def quantise_factor(factor: float) -> Scale:
-    multiplier, shift = quantise_factors(factor)
-    return Scale(int(multiplier), int(shift))
+    """As `quantise_factors`, for one finite factor."""
+    fraction, exponent = math.frexp(factor)
+    multiplier = int(math.copysign(int(abs(fraction) * 2**31 + 0.5), fraction))
+    carried = multiplier == 1 << 31
+    shift = 31 - exponent - carried
+    return Scale(0, 31) if shift > 62 else Scale(multiplier >> carried, shift)
 
 
 def apply_scale(values: NDArray[np.int64], scale: Scale) -> NDArray[np.int64]:

@@ -50,7 +50,11 @@ def slide(site: Site, operation: Operation) -> Iterator[Node]:
 
 def _beyond_the_input(site: Site, operation: Operation) -> Pieces:
     """Windows that hold nothing but padding give the bias alone."""
+    window = operation.window
     for axis in _AXES:
+        overhang = max(window.pad_before[axis], operation.pad_after[axis])
+        if window.dilation[axis] == 1 and overhang < window.taps[axis]:
+            continue
         firsts, ends = forms.real_taps(operation, axis)
         reaching = np.flatnonzero(firsts < ends).tolist()
         if not reaching:

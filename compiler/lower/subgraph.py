@@ -26,7 +26,10 @@ from compiler.tflite import model as tflite
 from compiler.tflite.schema import OPERATOR_NAMES
 
 _MAX_PARTS = 4096  # operations that one source operator may become: each costs flash
-_EVERYDAY = frozenset({"ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "LOGISTIC", "MUL", "SUB", "TANH"})
+_EVERYDAY = frozenset(
+    {"ADD", "CONCATENATION", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MUL", "PRELU", "SOFTMAX", "SUB"}
+    | {"HARD_SWISH", "LOGISTIC", "QUANTIZE", "RELU", "RELU6", "TANH"}
+)
 _OPAQUE = np.dtype("V1")  # strings, resources and packed types
 
 
@@ -167,6 +170,8 @@ def _surely_has_a_kernel(site: Site) -> bool:
     """The commonest forms, whose own constraints ask all that their kernels do. Preparing a kernel takes a while."""
     if site.operator.type not in _EVERYDAY or any(t.dtype != INT8 or len(t.shape) > 4 for t in site.feature_maps):
         return False
+    if site.operator.type == "CONCATENATION":
+        return all(tensor.quantisation for tensor in site.feature_maps)
     bias = site.optional_input(2)
     return not (bias and bias.quantisation and any(bias.quantisation.zero_points))
 

@@ -62,14 +62,15 @@ def real_taps(operation: Operation, axis: int) -> tuple[NDArray[np.int64], NDArr
 def trimmed(operation: Operation, axis: int) -> Operation:
     """Without the taps that only meet padding, negative padding, or a stride or dilation that nothing uses."""
     window, source = operation.window, operation.ifm.view
-    firsts, ends = real_taps(operation, axis)
-    first, end = int(firsts[-1]), int(ends[0])
+    count, start = operation.ofm.view.shape[axis], -window.pad_before[axis]
+    first = max(ceil_div(-start - (count - 1) * window.stride[axis], window.dilation[axis]), 0)
+    end = min(ceil_div(source.shape[axis] - start, window.dilation[axis]), window.taps[axis])
     if operation.filters and end - first < window.taps[axis]:
         operation = with_weights(operation, operation.filters.weights.take(range(first, end), axis + 1))
     pad = window.pad_before[axis] - first * window.dilation[axis]
     if pad < 0:
         operation = reviewed(operation, source.slice(axis, -pad, source.shape[axis] + pad))
-    stride = window.stride[axis] if len(firsts) > 1 else 1
+    stride = window.stride[axis] if count > 1 else 1
     dilation = window.dilation[axis] if end - first > 1 else 1
     return with_axis(operation, axis, taps=end - first, stride=stride, dilation=dilation, pad_before=max(pad, 0))
 

@@ -43,12 +43,17 @@ def _simplified(node: Node) -> Node:
         for values, is_finer in ((a, a_is_finer), (b, not a_is_finer))
     )
     wanted = apply_scale(first[:, None] + second, node.scale).clip(*bounds)
+    hard = np.empty((2, 0), np.intp)  # pairs that an earlier candidate got wrong: they refute most others quickly
     for fine, coarse, scale in _candidates(finer, node.scale):
         by_a, by_b = (fine, coarse) if a_is_finer else (coarse, fine)
-        rounded = ((by_a * a[:, None] + by_b * b) * scale.multiplier + (1 << scale.shift - 1)) >> scale.shift
-        if np.array_equal(rounded.clip(*bounds), wanted):
+        left, right = by_a * scale.multiplier * a + (1 << scale.shift - 1), by_b * scale.multiplier * b
+        if ((left[hard[0]] + right[hard[1]] >> scale.shift).clip(*bounds) != wanted[*hard]).any():
+            continue
+        wrong = (left[:, None] + right >> scale.shift).clip(*bounds) != wanted
+        if not wrong.any():
             plain = replace(node, input_scaling=InputScaling.BOTH_16_BIT, input_scale=Scale(by_a), b_multiplier=by_b)
             return replace(plain, scale=scale, rounding=Rounding.NATURAL)
+        hard = np.hstack([hard, np.divmod(np.flatnonzero(wrong), len(b))])
     return node
 
 

@@ -76,7 +76,7 @@ def test_state_on_the_second_port_names_the_driver_setting(accelerator, warned):
 
 def test_a_delay_line_fed_by_a_tensor_that_copies_from_itself():
     b = ModelBuilder()
-    mirrored = mirror_pad(b, b.input((1, 4, 6, 8)), [(0, 0), (0, 0), (1, 2), (0, 0)])
+    mirrored = mirror_pad(b, b.input((1, 12, 33, 15)), [(0, 0), (2, 2), (1, 1), (2, 2)])
     delay_line(b, mirrored, 5, axis=2, initial=3, newest_first=True)
     assert labels(compiled(b.build(b.mean(mirrored, [1, 2])))) == ["ethos-u"]
 

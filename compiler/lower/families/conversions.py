@@ -45,7 +45,8 @@ def from_integers(site: Site) -> str | None:
     if fault := any_integer(site) or quantised(site):
         return fault
     largest = limits(INT16)[1] if source.dtype == INT32 else peak(site, source)
-    return overflow_fault(ratio(site), largest) or reference_accepts(site)
+    is_narrow = source.dtype.itemsize == site.output.dtype.itemsize == 1  # every such pair has a kernel
+    return overflow_fault(ratio(site), largest) or (None if is_narrow else reference_accepts(site))
 
 
 @or_table
