@@ -13,5 +13,5 @@ def ceil_div(value: Whole, divisor: Any) -> Whole:
 
 
 def round_up(value: Whole, multiple: Any) -> Whole:
-    rounded: Whole = ceil_div(value, multiple) * multiple
+    rounded: Whole = -(-value // multiple) * multiple
     return rounded

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from compiler.integers import Whole, ceil_div, round_up
+from compiler.integers import ceil_div, round_up
 from compiler.ir.buffer import BRICK, Bricks
 from compiler.ir.tensor import DType
 from compiler.ir.view import View
@@ -34,10 +34,8 @@ def fits_bricks(view: View, bricks: Bricks, written: bool) -> bool:
     return height == 1 or (view.strides[0] > 0 and view.strides[0] % row == 0)
 
 
-def stored_bytes(elements: Whole, dtype: DType, bricks: Bricks | None) -> Whole:
-    depth, padded = (bricks.depth, round_up(bricks.depth, BRICK)) if bricks else (1, 1)
-    size: Whole = elements // depth * padded * dtype.itemsize
-    return size
+def stored_bytes(elements: int, dtype: DType, bricks: Bricks | None) -> int:
+    return (elements // bricks.depth * round_up(bricks.depth, BRICK) if bricks else elements) * dtype.itemsize
 
 
 @record

@@ -66,7 +66,8 @@ class _Work:
 
     def __init__(self, position: int, operation: Operation, tallest: int, options: Sequence[Option]) -> None:
         self.position, self.tallest, self.options = position, tallest, options
-        self.depth, self.table = operation.ofm.view.shape[2], operation.activation.table
+        self.depth, table = operation.ofm.view.shape[2], operation.activation.table
+        self.table = None if table is None or table.values is None else table.values.tobytes()
         # An operation keeps to its first choice, so that its weights are encoded only once.
         self.chosen: Option | None = None
         self.resident_at = -1  # where its weights stay for a whole cascade, if they do
@@ -174,7 +175,7 @@ class Timeline:
     def _run(self, stage: int, work: _Work, start: int, rows: int) -> None:
         table, use, load, ready = work.table, None, None, 0.0
         if table is not None and (use := self._tables.use(table)).free_after is not None:
-            load = self._transfer(table.size_bytes, use.free_after, self._is_real)
+            load = self._transfer(len(table), use.free_after, self._is_real)
             ready = self._port_free_at
         share = (1 + rows / work.tallest) / 2
         if work.chosen is None:

@@ -1,5 +1,6 @@
 """The driver's payload, and the command words in it."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ class Command(NamedTuple):
     @property
     def size_bytes(self) -> int:
         return 4 if self.payload is None else 8
+
+
+_as_command = partial(tuple.__new__, Command)  # the constructor runs as Python, and there are many
 
 
 def refusal(cause: str) -> ModelError:
@@ -76,13 +80,16 @@ def _accelerator(config_word: int, id_word: int) -> Accelerator:
 
 def read_commands(stream: bytes) -> tuple[Command, ...]:
     words = np.frombuffer(stream, "<u4").tolist()
-    commands, at = [], 0
-    while at < len(words):
+    commands, at, count = [], 0, len(words)
+    while at < count:
         word = words[at]
-        has_payload = word & 0xC000 == isa.CMD1 and at + 1 < len(words)
-        commands.append(Command(4 * at, word & 0xFFFF, word >> 16, words[at + 1] if has_payload else None))
-        at += 2 if has_payload else 1
-    return tuple(commands)
+        if word & 0xC000 == isa.CMD1 and at + 1 < count:
+            commands.append((4 * at, word & 0xFFFF, word >> 16, words[at + 1]))
+            at += 2
+        else:
+            commands.append((4 * at, word & 0xFFFF, word >> 16, None))
+            at += 1
+    return tuple(map(_as_command, commands))
 
 
 def unpack_fields(register: str, value: int) -> dict[str, int]:

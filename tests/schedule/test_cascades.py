@@ -8,9 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compiler.errors import InputError
+from compiler.memory.plan import make_plan
 from compiler.pipeline import compile_model
+from compiler.schedule.front import Scheduler
+from compiler.sim.commands import read_payload
+from compiler.sim.stream import decode_stream
 from examples.builder import ModelBuilder
-from tests.compiling import U55_SIZES, compiled, make_config, on_npu
+from tests.compiling import U55_SIZES, compiled, make_config, on_npu, optimised_graph
 from tests.fuzz.graphs import Case
 
 ROW = 32 * 16  # bytes
@@ -161,6 +165,16 @@ def test_with_the_arena_in_dram_the_limit_blames_only_the_constants():
 
 
 def test_a_stripe_of_one_row_takes_the_least_block_height():
-    outcome = smallest(bottleneck, (1, 13, 8, 16), accelerator="ethos-u55-256")
-    heights = {kernel.block[0] for kernel in outcome.kernels if kernel.ofm.shape[0] == kernel.window.extent[0] == 1}
+    """All stripes of an operation share the block that suits the tallest."""
+    builder, target = ModelBuilder(), make_config("ethos-u55-256").target
+    graph = optimised_graph(builder.build(bottleneck(builder, builder.input((1, 17, 4, 16)))))
+    scheduler, scheduled, heights = Scheduler(graph, target, False, 16), set(), set()
+    for candidate in scheduler.front():
+        plan = make_plan(scheduler.realise(candidate), candidate.arena, target)
+        stream = decode_stream(read_payload(plan.operators[0].payload)[1], target.accelerator, 0)
+        for step, kernel in zip(plan.steps, stream.kernels, strict=True):
+            if kernel.ofm.shape[0] == kernel.window.extent[0] == 1:
+                scheduled.add(step.block.height)
+                heights.add(kernel.block[0])
+    assert max(scheduled) > 2
     assert heights == {2}

@@ -1,12 +1,10 @@
 """The order in which the NPU reads a weight tensor, with the filler zeros that it expects."""
 
-from dataclasses import replace
 from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-from compiler.records import record
 
 INPUT_GROUP = 8  # input channels that are read together
 SUB_KERNEL_SPAN = 8  # rows and columns of input that one sub-kernel may cover
@@ -20,8 +18,7 @@ class Traversal(Enum):
     __hash__ = object.__hash__  # Enum's own runs as Python
 
 
-@record
-class WeightOrder:
+class WeightOrder(NamedTuple):
     traversal: Traversal
     block_depth: int
     micro_block_depth: int
@@ -46,7 +43,7 @@ class WeightOrder:
         is_one_pass = len(_sub_kernels(height, width, self)) == 1 and self.padded_input_depth(inputs) <= (
             INPUT_GROUP if self.traversal is Traversal.PART_KERNEL_FIRST else self.input_slice_depth
         )
-        return replace(self, block_depth=outputs if is_one_pass else min(self.block_depth, outputs))
+        return self._replace(block_depth=outputs if is_one_pass else min(self.block_depth, outputs))
 
     def padded_input_depth(self, depth: int) -> int:
         if self.traversal is Traversal.DEPTHWISE:

@@ -1,0 +1,52 @@
+"""C's integers wrap and round towards zero, and Python's do neither, so the two forms are held to each other."""
+
+import subprocess
+import sys
+
+import pytest
+
+from compiler.npu.weights.encoder import is_native
+from examples.builder import ModelBuilder
+from tests.compiling import compiled
+from tests.tools import unavailable
+
+WITHOUT_NATIVE_MODULES = """
+import sys
+from importlib.machinery import FileFinder, SourceFileLoader
+
+import compiler
+
+
+def sources_only(path):
+    if not path.startswith(compiler.__path__[0]):
+        raise ImportError
+    return FileFinder(path, (SourceFileLoader, [".py"]))
+
+
+sys.path_hooks.insert(0, sources_only)
+sys.path_importer_cache.clear()
+
+from compiler.pipeline import compile_model
+from compiler.schedule import timeline
+from compiler.target.settings import read_config
+
+assert timeline.__file__.endswith(".py")
+config = read_config(overrides={"accelerator": sys.argv[1], "optimise": sys.argv[2], "verify": False}).config
+artifacts = compile_model(sys.stdin.buffer.read(), config).artifacts
+sys.stdout.buffer.write(artifacts["model.tflite"] + artifacts["performance.json"])
+"""
+
+
+@pytest.mark.parametrize(("accelerator", "goal"), [("ethos-u55-64", "size"), ("ethos-u65-256", "performance")])
+def test_plain_python_plans_and_times_as_the_native_modules_do(accelerator, goal):
+    if not is_native():
+        unavailable("the native modules are not built: python setup.py build_ext --inplace")
+    builder = ModelBuilder()
+    x = builder.conv(builder.input((1, 21, 18, 3)), 16, stride=(2, 1))
+    wide = builder.unary("TANH", builder.depthwise(builder.conv(x, 40, (1, 1))))
+    source = builder.build(builder.binary("ADD", x, builder.conv(wide, 16, (1, 1))))
+
+    command = [sys.executable, "-c", WITHOUT_NATIVE_MODULES, accelerator, goal]
+    plain = subprocess.run(command, input=source, stdout=subprocess.PIPE, check=True).stdout
+    artifacts = compiled(source, accelerator=accelerator, optimise=goal, verify=False).result.artifacts
+    assert plain == artifacts["model.tflite"] + artifacts["performance.json"]
