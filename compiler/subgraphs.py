@@ -72,8 +72,8 @@ class _Obstacles:
                 return f"it runs inside a {operator.type} whose operands change shape: give them fixed shapes"
         involved = {number, *(each for caller, operator in calls for each in (caller, *operator.callees))}
         for each in sorted(involved - {0}):
-            if cause := self._why_not_runnable(each):
-                return f"subgraph {each} cannot be verified at the file's shapes ({cause}): give it fixed shapes"
+            if refusal := self._why_not_runnable(each):
+                return f"subgraph {each} cannot be verified at the file's shapes ({refusal}): give it fixed shapes"
         return None
 
     def _shapes_agree(self, caller: Subgraph, operator: Operator) -> bool:
