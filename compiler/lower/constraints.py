@@ -6,6 +6,8 @@ from compiler.ir.tensor import INT8, INT16, INT32, UINT8, DType, Tensor
 from compiler.lower.site import Constraint, Site
 from compiler.tflite.schema import ACTIVATION_NAMES
 
+_RELU_BOUNDS = {"RELU6": 6, "RELU_N1_TO_1": 1, "RELU_0_TO_1": 1}
+
 
 def of_types(*dtypes: DType) -> Constraint:
     names = ", ".join(map(str, dtypes[:-1])) + " or " * (len(dtypes) > 1) + str(dtypes[-1])
@@ -79,11 +81,15 @@ def constant_parameters(site: Site) -> str | None:
 
 
 def clamping_activation(site: Site) -> str | None:
-    """A fused activation is RELU, RELU6 or RELU_N1_TO_1."""
+    """A fused activation is RELU, RELU6 or RELU_N1_TO_1. A RELU's bound is under 2^30 steps of the output."""
     name = ACTIVATION_NAMES.get(site.option("fusedActivationFunction"), "unknown")
-    if name == "NONE" or name.startswith("RELU"):
-        return None
-    return f"the fused activation is {name}, and only the RELUs can be fused: make it an operator of its own"
+    if name != "NONE" and not name.startswith("RELU"):
+        return f"the fused activation is {name}, and only the RELUs can be fused: make it an operator of its own"
+    bound = _RELU_BOUNDS.get(site.operator.type) or _RELU_BOUNDS.get(name)
+    # The reference turns the bound into an int32, and C does not say what comes of one that is too large.
+    if bound and site.output.quantisation and (steps := bound / site.scale(site.output)) >= 2**30:
+        return f"its bound is {steps:.3g} steps of the output and the limit is 2^30: calibrate the output's range again"
+    return None
 
 
 up_to_16_bit = of_types(INT8, UINT8, INT16)

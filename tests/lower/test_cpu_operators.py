@@ -179,3 +179,17 @@ def test_a_fault_in_a_lowering_names_the_operator_and_blames_the_compiler(monkey
     with pytest.raises(CompilerError, match=r"operator 1 \(CONV_2D\).*a fault in microkiln") as caught:
         compile_model(builder.build(builder.conv(builder.unary("RELU", builder.input(MAP)), 8)), make_config())
     assert caught.value.details == {"operator": 1, "stage": "lower"}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "make"),
+    [
+        ("INT16", lambda b, x: b.unary("RELU6", x)),
+        ("INT8", lambda b, x: b.unary("RELU_N1_TO_1", x)),
+        ("INT8", lambda b, x: b.binary("ADD", x, x, "RELU6", b.scaling(x))),
+    ],
+)
+def test_a_bound_that_overflows_the_reference_stays_on_the_cpu(dtype, make):
+    builder = ModelBuilder(dtype)
+    (reason,) = compiled(builder.build(make(builder, builder.input(MAP, (2e-11, 0))))).reasons
+    assert "the limit is 2^30" in reason
