@@ -97,6 +97,12 @@ def test_options_that_no_kernel_takes_are_named(table, options, words):
     assert words in refusal(builder.build(OUTPUT)).message
 
 
+def test_a_reshape_that_lists_an_absent_shape_is_refused():
+    builder = ModelBuilder()
+    output = builder.operator("RESHAPE", [builder.input((1, 8)), -1], builder.tensor((2, 4), (0.1, 0)))
+    assert "marked absent" in refusal(builder.build(output)).message
+
+
 def test_the_axis_of_a_single_scale_does_not_matter():
     builder = conv()
     usual = compiled(builder.build(OUTPUT)).data

@@ -48,6 +48,8 @@ def operand_fault(operator: Operator, graph: Subgraph) -> Fault | None:
             may_be_packed = tensor.data and len(tensor.shape) > 1 and position > 0
             if tensor.type in _NOT_NUMBERS or not (tensor.type in NUMPY_TYPES or may_be_packed):
                 return tensor, f"is {tensor.type}, and no kernel takes that"
+    if operator.type == "RESHAPE" and inputs and NO_TENSOR in operator.inputs[1:]:  # it may only be left off the list
+        return inputs[0], "is to take its shape from an operand that is marked absent"
     narrow = [tensor for tensor in (*inputs, *outputs) if tensor.type in _NARROW_INTEGERS and tensor.elements]
     if operator.type in _NEED_SCALES or (operator.type in _ALL_SCALED_OR_NONE and any(map(_has_a_scale, narrow))):
         for tensor in narrow:
