@@ -48,8 +48,9 @@ class Graph:
         return frozenset(visible)
 
     def _positions(self, access: str) -> dict[Tensor, list[int]]:
-        positions = defaultdict(list)
+        positions: dict[Tensor, list[int]] = defaultdict(list)
         for position, node in enumerate(self.nodes):
-            for tensor in dict.fromkeys(view.tensor for view in getattr(node, access)):
-                positions[tensor].append(position)
+            for view in getattr(node, access):
+                if not (found := positions[view.tensor]) or found[-1] != position:
+                    found.append(position)
         return dict(positions)

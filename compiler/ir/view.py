@@ -48,8 +48,13 @@ class View:
     @property
     def extent(self) -> tuple[int, int]:
         """The first and last element touched."""
-        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return self.offset + sum(min(r, 0) for r in reaches), self.offset + sum(max(r, 0) for r in reaches)
+        first = last = self.offset
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if (reach := (size - 1) * stride) < 0:
+                first += reach
+            else:
+                last += reach
+        return first, last
 
     @property
     def is_whole(self) -> bool:
@@ -124,6 +129,10 @@ class View:
         this view never carries from one digit into the next.
         """
         runs = home._runs or [(1, 0)]
+        if len(runs) == 1 and (extent := self.extent)[0] >= 0 and extent[1] < runs[0][0]:  # one digit cannot carry
+            step = runs[0][1]
+            strides = tuple([stride * step for stride in self.strides])
+            return View(home.tensor, self.shape, strides, home.offset + self.offset * step)
         sizes = [size for size, _ in runs]
 
         def digits(value: int) -> list[int]:
