@@ -19,6 +19,7 @@ from compiler.ir.buffer import ALIGNMENT, Buffer
 Distances = Mapping[tuple[Buffer, Buffer], tuple[int, int]]
 _WORK_LIMIT = 40_000  # neighbours looked at, by each search
 _BACKTRACKING = 6  # placements tried, for each buffer
+_CROWD = 64  # neighbours: where buffers have more, each placement takes longer, so fewer are tried
 
 
 def live_bytes(buffers: Sequence[Buffer]) -> list[int]:
@@ -56,12 +57,14 @@ def allocate(
         if packer.top(best) > max(live):
             best = min([best, packer.first_fit(_order_by(key))], key=packer.top)
     in_time = _order_by([buffer.lifetime.first for buffer in buffers], longer, larger)
+    count, crowding = len(buffers), max(packer.work_of_a_pass, _CROWD * len(buffers))
+    tries = max(effort * _BACKTRACKING * count * _CROWD * count // crowding, count)
     failed = goal - alignment
     for attempt in range(min(passes // _BACKTRACKING + 1, 8)):
         if packer.top(best) <= failed + alignment:
             break
         ceiling = round_up((failed + packer.top(best)) // 2 - alignment + 1, alignment) if attempt else goal
-        packed = packer.pack_under(ceiling, in_time, effort * _BACKTRACKING * len(buffers))
+        packed = packer.pack_under(ceiling, in_time, tries)
         best, failed = (packed, failed) if packed else (best, ceiling)
     if packer.top(best) > goal:
         best = packer.climb(best, goal, min(passes, 200 * effort))
