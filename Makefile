@@ -85,4 +85,5 @@ $(VENV)/.built: $(VENV)/.runtime pyproject.toml setup.py $(CYTHON_TYPES) $(CYTHO
 	@echo "Building the compiler's native modules, which can take a minute"
 	$(if $(filter $(VENV)/.runtime pyproject.toml,$?),CC=false $(INSTALL))
 	$(BIN)/python setup.py --quiet build_ext --inplace
+	@$(BIN)/python -m compileall -q app worker compiler
 	@touch $@
