@@ -6,7 +6,7 @@ import signal
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import NoReturn
 
@@ -28,6 +28,7 @@ COMMANDS = {
     "keys": "make, list and revoke API keys",
 }
 _LONG_LIVED = {"serve", "worker"}
+_RUN_LITERT = {"compile", "vela", "verify"}
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
@@ -38,7 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with _rare_collections() if is_brief else nullcontext():
             options = _parse(sys.argv[1:] if arguments is None else arguments)
-            status: int = options.run(options)
+            with _crashes_explained() if is_brief and options.command in _RUN_LITERT else nullcontext():
+                status: int = options.run(options)
         return status
     except MicrokilnError as error:
         complain("error", error.message)
@@ -65,6 +67,18 @@ def _rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+
+
+def _crashes_explained() -> AbstractContextManager[None]:
+    from compiler.reference.crashes import explaining_crashes  # it loads NumPy
+
+    def leave(error: InputError) -> NoReturn:
+        if sys.stderr.isatty():
+            print(file=sys.stderr)  # past the progress line
+        complain("error", error.message)
+        os._exit(2)
+
+    return explaining_crashes(leave)
 
 
 class _Parser(ArgumentParser):

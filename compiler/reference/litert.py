@@ -24,6 +24,7 @@ class LiteRtKernel:
     def __init__(self, node: Node) -> None:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType  # 20 ms, which many jobs can do without
 
+        self.node = node
         _require_operands(node)
         operands = {position: tensor for position, tensor in enumerate(node.inputs) if tensor}
         fed = {position: tensor for position, tensor in operands.items() if tensor.data is None or tensor.is_variable}
