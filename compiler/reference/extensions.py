@@ -114,10 +114,17 @@ def _concatenation(node: Node, prepare: Prepare) -> Kernel | None:
 
 def _pad(node: Node, prepare: Prepare) -> Kernel | None:
     output = node.output
-    if len(output.shape) <= _MOST_AXES:
+    if len(output.shape) <= _MOST_AXES or not (node.optional(0) and node.optional(1)):
         return None
     zero = zero_point_of(output) if output.type in ("INT8", "UINT8", "INT16") else 0
-    return lambda inputs: [np.pad(inputs[0], inputs[1], constant_values=inputs[2].item() if node.optional(2) else zero)]
+
+    def run(inputs: Sequence[Any]) -> list[Any]:
+        sizes = zip(inputs[0].shape, inputs[1].reshape(-1, 2).tolist(), strict=True)
+        if tuple(size + before + after for size, (before, after) in sizes) != output.shape:
+            raise Refusal("its paddings do not give its output's shape")
+        return [np.pad(inputs[0], inputs[1], constant_values=inputs[2].item() if node.optional(2) else zero)]
+
+    return run
 
 
 def _matmul(node: Node, prepare: Prepare) -> Kernel | None:

@@ -12,8 +12,7 @@ import numpy as np
 from compiler.reference.elementwise import SUM_HEADROOM_BITS, common_scale, require_below_one
 from compiler.reference.fixed_point import Rescale, centred, clamp_range, stored, sums_in_64_bits, weighted_rescale
 from compiler.reference.node import Array, Kernel, Node, Refusal, scale_of
-
-_SAME_PADDING = 0  # in the schema
+from compiler.tflite.schema import PADDING_NAMES
 
 
 def arithmetic(node: Node) -> Kernel | None:
@@ -67,17 +66,26 @@ def convolution(node: Node) -> Kernel | None:
 
 def _correlate(node: Node, image: Array, filters: Array) -> Array:
     """Filters are output × height × width × the input channels of their group."""
-    (batch, *sizes, depth), (outputs, *taps, group_depth) = image.shape, filters.shape
+    (batch, _, _, depth), (outputs, *taps, group_depth) = image.shape, filters.shape
     counts, groups = node.output.shape[1:3], depth // group_depth
-    strides = [node.option(f"stride{axis}") for axis in "HW"]
-    gaps = [node.option(f"dilation{axis}Factor", 1) for axis in "HW"]
-    excess = [max((counts[i] - 1) * strides[i] + (taps[i] - 1) * gaps[i] + 1 - sizes[i], 0) for i in (0, 1)]
-    if any(excess) and node.option("padding") != _SAME_PADDING:
-        raise Refusal("its output is larger than its input allows")
-    image = np.pad(image, [(0, 0), *((each // 2, each - each // 2) for each in excess), (0, 0)])
+    if not groups or depth % group_depth or outputs % groups or node.output.shape[::3] != (batch, outputs):
+        raise Refusal("its weights do not take its input's channels to its output's")
+    rows, columns = (_positions(node, axis, image.shape[axis], taps[axis - 1]) for axis in (1, 2))
+    image = np.pad(image, [(0, 0), (1, 1), (1, 1), (0, 0)])
     sums = np.zeros((batch, *counts, groups, outputs // groups))
     for y, x in product(*map(range, taps)):
-        seen = image[:, y * gaps[0] :: strides[0], x * gaps[1] :: strides[1]][:, : counts[0], : counts[1]]
-        tap = filters[:, y, x].reshape(groups, -1, group_depth)
-        sums += np.einsum("byxgi,goi->byxgo", seen.reshape(batch, *counts, groups, group_depth), tap)
+        seen = image[:, rows[y][:, None], columns[x]].reshape(batch, *counts, groups, group_depth)
+        sums += np.einsum("byxgi,goi->byxgo", seen, filters[:, y, x].reshape(groups, -1, group_depth))
     return sums.reshape(batch, *counts, outputs)
+
+
+def _positions(node: Node, axis: int, size: int, taps: int) -> Array:
+    """What each tap of each output sees, within a border of one that stands for all padding, however wide."""
+    name, count = "HW"[axis - 1], node.output.shape[axis]
+    stride, gap = node.option(f"stride{name}"), node.option(f"dilation{name}Factor", 1)
+    extent, is_padded = (taps - 1) * gap + 1, PADDING_NAMES.get(node.option("padding")) == "SAME"
+    if min(stride, gap) < 1 or count != (size - (1 if is_padded else extent)) // stride + 1:
+        raise Refusal("its output's shape does not follow from its input's")
+    before = max((count - 1) * stride + extent - size, 0) // 2
+    positions: Array = np.add.outer(np.arange(taps) * gap, np.arange(count) * stride) - before
+    return (positions + 1).clip(0, size + 1)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from compiler.reference.interpreter import Interpreter
+from compiler.reference.node import Refusal
 from compiler.tflite.writer import write_model
 from examples.builder import ModelBuilder
 from tests.compiling import compiled, on_npu
@@ -121,3 +122,32 @@ def test_operands_of_two_types_stay_on_the_cpu(kind):
     reference = Interpreter(builder.model(builder.operators[0].outputs[0]))
     reference.invoke([np.zeros(MAP, np.int8), np.zeros(MAP, np.int16)])
     assert list(reference.stand_ins.values()) == ["it takes int8 and int16 to int8"]
+
+
+def _widening_convolution(b, depth=8, dilation=1):
+    y = retyped(b, b.conv(x := b.input(MAP), 4, dilation=(dilation, dilation)), "INT16")
+    b.tensors[x] = replace(b.tensors[x], shape=(*MAP[:3], depth))
+    return y
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda b: _widening_convolution(b, depth=2), "channels"),
+        (lambda b: b.operator("PAD", [x := b.input((1,) * 6), b.constant([[0, 999]] * 6)], x), "paddings"),
+    ],
+)
+def test_a_malformed_form_is_refused_before_anything_is_allocated(make, cause):
+    builder = ModelBuilder()
+    model = builder.model(make(builder))
+    with pytest.raises(Refusal, match=cause):
+        Interpreter(model).invoke([np.zeros(builder.shape(x), np.int8) for x in builder.inputs])
+
+
+def test_a_dilation_far_beyond_the_image_leaves_the_middle_tap():
+    def result(dilation):
+        builder = ModelBuilder()
+        model = builder.model(_widening_convolution(builder, dilation=dilation))
+        return Interpreter(model).invoke([np.arange(np.prod(MAP)).astype(np.int8).reshape(MAP)])
+
+    np.testing.assert_array_equal(result(30_000), result(7))
