@@ -11,10 +11,11 @@ from app.progress import Progress
 from app.summary import print_summary
 from app.terminal import complain, say
 from app.vela import flags
-from app.vela.arena_target import compile_towards, shortfall
+from app.vela.arena_target import compile_towards, constants_in_sram, shortfall
 from app.vela.config import BUILT_IN_FILE, VelaConfig, read_ini_files, resolve
 from app.vela.tables import per_layer_csv, summary_csv
-from compiler.errors import InputError
+from app.vela.wording import advice_in_flags, in_flags
+from compiler.errors import InputError, MicrokilnError
 from compiler.operator_list import as_markdown
 from compiler.pipeline import Result, compile_model
 from compiler.target.config import Config
@@ -43,7 +44,11 @@ def run(options: Namespace) -> int:
     elif options.network is None:
         raise InputError("No model was given. Name a .tflite file, as in `microkiln vela model.tflite`.")
     else:
-        _compile_into_folder(options)
+        try:
+            _compile_into_folder(options)
+        except MicrokilnError as error:
+            error.message = in_flags(error.message)
+            raise
     return 0
 
 
@@ -70,7 +75,9 @@ def _compile_into_folder(options: Namespace) -> None:
     write_folder(folder, files)
 
     _print_details(options, wanted.config, result)
-    print_summary(result.summary, (*wanted.warnings, *result.warnings), f"Wrote {folder / model_name}")
+    advice = advice_in_flags(result, constants_in_sram(result, target))
+    warnings = map(in_flags, (*wanted.warnings, *result.warnings))
+    print_summary(result.summary | {"advice": advice}, warnings, f"Wrote {folder / model_name}")
     if wanted.arena_target is not None and (warning := shortfall(wanted.arena_target, result)):
         complain("warning", warning)  # last, where it is seen
 
@@ -92,6 +99,6 @@ def _print_details(options: Namespace, config: Config, result: Result) -> None:
         say(text.replace("\r\n", "\n"))
     if options.show_cpu_operations:
         for each in json.loads(result.artifacts["performance.json"])["cpu_operators"]:
-            say(printable(f"CPU: {each['type']} = {each['name']}: {each['reason']}"))
+            say(printable(f"CPU: {each['type']} = {each['name']}: {in_flags(each['reason'])}"))
     system, mode = config.target.system, config.target.memory_mode
     say(f"System {system.name} at {system.clock_hz:,} Hz, memory mode {mode.name}")

@@ -8,6 +8,7 @@ from compiler.errors import InputError
 from compiler.npu.isa import Region
 from compiler.pipeline import Result
 from compiler.target.config import Config
+from compiler.target.memories import Target
 
 
 def compile_towards(target_bytes: int, config: Config, compile_with: Callable[[Config], Result]) -> Result:
@@ -17,7 +18,7 @@ def compile_towards(target_bytes: int, config: Config, compile_with: Callable[[C
         unlimited = compile_with(config)
         if arena_bytes(unlimited) <= target_bytes:
             return unlimited
-        limit += unlimited.summary["sram_bytes"] - arena_bytes(unlimited)
+        limit += constants_in_sram(unlimited, config.target)
     try:
         result = compile_with(replace(config, sram_limit=limit))
         if arena_bytes(result) <= target_bytes:
@@ -31,6 +32,10 @@ def compile_towards(target_bytes: int, config: Config, compile_with: Callable[[C
 def arena_bytes(result: Result) -> int:
     allocation = json.loads(result.artifacts["allocation.json"])
     return int(allocation["arena_bytes"] + allocation["state_bytes"])
+
+
+def constants_in_sram(result: Result, target: Target) -> int:
+    return int(result.summary["sram_bytes"]) - arena_bytes(result) if target.is_sram(Region.CONSTANTS) else 0
 
 
 def shortfall(target_bytes: int, result: Result) -> str | None:

@@ -19,14 +19,6 @@ from compiler.target.settings import STRATEGIES, read_cpu_operators
 BUILT_IN_FILE = "Arm/vela.ini"
 _VELAS_DEFAULT_NAME = "internal-default"
 _ALIGNMENTS = [1 << power for power in range(4, 17)]
-_FLAGS = {
-    "accelerator": "--accelerator-config",
-    "system": "--system-config",
-    "memory_mode": "--memory-mode",
-    "optimise": "--optimise",
-    "cpu_operators": "--ignore-ops",
-    "size": "--arena-cache-size",
-}
 
 
 @dataclass(frozen=True)
@@ -48,17 +40,6 @@ def read_ini_files(names: Sequence[str]) -> IniFile:
 
 
 def resolve(options: Namespace) -> VelaConfig:
-    try:
-        return _resolve(options)
-    except ConfigError as error:
-        key = error.details.get("key")
-        if key in _FLAGS:  # the user typed a flag, and never heard of our keys
-            message = error.message.replace(f"Config key {key} ", f"{_FLAGS[key]} ", 1)
-            raise ConfigError(message.replace(f"Set {key} ", f"Set {_FLAGS[key]} "), **error.details) from None
-        raise
-
-
-def _resolve(options: Namespace) -> VelaConfig:
     warnings: list[str] = []
     if options.accelerator_config is None:
         warnings.append(
@@ -77,7 +58,7 @@ def _resolve(options: Namespace) -> VelaConfig:
         )
     mode, size = target.memory_mode, target.memory_mode.cache_bytes
     if options.arena_cache_size is not None:
-        size = values.read_size("size", options.arena_cache_size, least=0)
+        size = values.read_size("sram_limit", options.arena_cache_size, least=0)
     is_shared = mode.cache == mode.arena
     if options.cpu_tensor_alignment not in _ALIGNMENTS:
         cure = f"Give a power of two from {_ALIGNMENTS[0]} to {_ALIGNMENTS[-1]}."

@@ -16,6 +16,7 @@ from compiler.verify.manifest import read_manifest
 from compiler.verify.verification import verify_model
 from examples.builder import ModelBuilder
 from tests.corpus import corpus_path
+from tests.report.networks import float_edges
 
 U55 = "--accelerator-config ethos-u55-128"
 OWN_INI = """\
@@ -251,3 +252,25 @@ def test_vendors_configs_give_verified_models(vela, name, accelerator, system, m
     assert ("NPU_REGIONCFG" in err) == (mode == "Dtcm_Cache")
     assert (target().system.clock_hz, target().memory_mode.name) == (megahertz * 1e6, mode)
     assert verify_model(SOURCE, written()).to_json()["status"] == "exact"
+
+
+@pytest.mark.parametrize("mode", ["Shared_Sram", "Sram_Only"])
+def test_advice_is_in_flags_that_do_what_it_says(vela, mode):
+    b = ModelBuilder()
+    Path("my.net.tflite").write_bytes(b.build(b.conv(b.conv(b.conv(b.input((1, 8, 8, 8)), 64), 128), 8)))
+    flags = f"{U55} --memory-mode {mode} --optimise Size"
+    advised, size = re.search(r"`(--optimise Performance --arena-cache-size (\d+))` gives", vela(flags)[1]).groups()
+    before = int(table("*summary*")[0]["cycles_total"]), program().arena_bytes
+    assert vela(f"{flags} {advised}")[::2] == (0, "")
+    assert int(table("*summary*")[0]["cycles_total"]) < 0.95 * before[0]
+    assert before[1] < program().arena_bytes <= int(size) < program().arena_bytes + 1024
+
+
+def test_no_message_names_a_key_or_a_report_that_this_command_lacks(vela):
+    Path("my.net.tflite").write_bytes(float_edges())
+    Path("two.ini").write_text(OWN_INI + OWN_INI.replace("Mine", "Other").replace("Tight", "Also"))
+    runs = "--show-cpu-operations", "--ignore-ops CONV_2D", "--config two.ini", "--memory-mode Dedicated_Sram"
+    printed = "".join("".join(vela(flags)[1:]) for flags in (*runs, "--config own.ini --memory-mode Sram_Only"))
+    assert re.findall(r"quantised_io|cpu_operators|memory_mode|sram_limit|\w+\.json", printed) == []
+    for words in ("`microkiln compile --quantised-io`", "--ignore-ops keeps it", "Set --system-config to one of"):
+        assert words in printed
