@@ -1,6 +1,7 @@
 """Seeded corruptions of small models, each compiled in a process of its own: `python -m tests.fuzz.corrupt`.
 
-Each must end within `CPU_SECONDS` in a model that passes verification, or in an error that blames the input.
+Each must end within `CPU_SECONDS` in a model that passes verification, or in an error that blames the input. With
+`--serve` they go through a `microkiln serve` of their own instead, which must give no 5xx and lose no process.
 """
 
 import os
@@ -12,17 +13,24 @@ import json
 import resource
 import signal
 import sys
+import tempfile
+import time
 import traceback
 import warnings
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
+
+import httpx2
 
 from compiler.errors import InputError
 from compiler.pipeline import compile_model
+from compiler.reference.crashes import explaining_crashes
 from tests.compiling import make_config
 from tests.corpus import CORPUS
 from tests.fuzz.damage import Victim
 from tests.fuzz.reader_targets import small_network
+from tests.worker.services import PATIENCE, children_of, server
 
 CPU_SECONDS = 5
 MEMORY_BYTES = 2 << 30
@@ -44,13 +52,19 @@ def outcome_of(data):
 
 def outcome_under_caps(data):
     """Also the CPU seconds that it took."""
+
+    def leave(kind, particulars):
+        os.write(writing, f"{kind} {particulars}".encode(errors="replace"))
+        os._exit(0)
+
     reading, writing = os.pipe()
     if not (child := os.fork()):
         try:
             resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS + 1))
             resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            os.write(writing, " ".join(outcome_of(data)).encode(errors="replace"))
+            with explaining_crashes(lambda error: leave("refused", f"{error.code}, as LiteRT crashed")):
+                leave(*outcome_of(data))
         finally:
             os._exit(0)
     os.close(writing)
@@ -60,6 +74,48 @@ def outcome_under_caps(data):
     if not kind:
         kind, particulars = "FAULT", signal.Signals(os.WTERMSIG(status)).name if os.WIFSIGNALED(status) else "no answer"
     return kind, particulars, usage.ru_utime + usage.ru_stime
+
+
+@contextmanager
+def forked():
+    compile_model(small_network(), make_config())  # loads what every child needs
+    yield outcome_under_caps
+
+
+@contextmanager
+def served():
+    """Gives a function like `outcome_under_caps`. Its seconds are on the clock, as is the server's limit."""
+
+    def outcome(data):
+        started = time.monotonic()
+        try:
+            response = client.post("/v1/compile", files={"model": data}, headers={"Accept": "application/json"})
+            kind, particulars = _judged(response.status_code, response.json())
+        except (httpx2.TransportError, ValueError) as error:
+            kind, particulars = "FAULT", repr(error)
+        if lost := family - (living := children_of(process.pid)):
+            kind, particulars = "FAULT", f"the server lost processes {sorted(lost)}; {particulars}"
+        family.update(living)
+        family.difference_update(lost)
+        return kind, particulars, time.monotonic() - started
+
+    limits = {"JOB_SECONDS": CPU_SECONDS, "JOB_MEMORY": MEMORY_BYTES, "JOB_TRIES": 1, "UPLOAD_RATE": 0}
+    variables = {f"MICROKILN_{name}": str(value) for name, value in limits.items()} | {"MICROKILN_STORE": ""}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        server(folder, **variables) as (process, url),
+        httpx2.Client(base_url=url, timeout=PATIENCE, trust_env=False) as client,
+    ):
+        family = children_of(process.pid)
+        yield outcome
+
+
+def _judged(status, body):
+    if status == 200:
+        return "compiled", body["summary"]["verification"]
+    if status >= 500 or body["code"] in ("time_limit_exceeded", "memory_limit_exceeded"):
+        return "FAULT", f"{status} {body['code']}: {body['detail']:.400}"
+    return "refused", body["code"]
 
 
 def small_real_models():
@@ -73,25 +129,27 @@ def main():
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="a folder for the files that fail")
+    parser.add_argument("--serve", action="store_true", help="send them through a real server, on loopback")
     options = parser.parse_args()
     models = {path.stem: Victim(path.read_bytes()) for path in options.models or small_real_models()}
     if not models:
         sys.exit(f"There is no model corpus at {CORPUS}. Set MICROKILN_CORPUS.")
-    compile_model(small_network(), make_config())  # loads what every child needs
     tally, times = Counter(), []
-    for seed in range(options.first, options.first + options.count):
-        name = list(models)[seed % len(models)]
-        data = models[name].damaged(seed)
-        kind, particulars, seconds = outcome_under_caps(data)
-        times.append(seconds)
-        tally[kind if kind == "FAULT" else f"{kind} ({particulars})"] += 1
-        if kind == "FAULT":
-            print(f"seed {seed}, {name}: {particulars}", flush=True)
-            if options.keep:
-                options.keep.mkdir(parents=True, exist_ok=True)
-                (options.keep / f"{seed}.tflite").write_bytes(data)
+    with served() if options.serve else forked() as outcome:
+        for seed in range(options.first, options.first + options.count):
+            name = list(models)[seed % len(models)]
+            data = models[name].damaged(seed)
+            kind, particulars, seconds = outcome(data)
+            times.append(seconds)
+            tally[kind if kind == "FAULT" else f"{kind} ({particulars})"] += 1
+            if kind == "FAULT":
+                print(f"seed {seed}, {name}: {particulars}", flush=True)
+                if options.keep:
+                    options.keep.mkdir(parents=True, exist_ok=True)
+                    (options.keep / f"{seed}.tflite").write_bytes(data)
     print(*(f"{count:6} {kind}" for kind, count in tally.most_common()), sep="\n")
-    print(f"{len(models)} models; {sum(times):.0f} s of CPU time in all, and {max(times):.2f} s at the most")
+    clock = "on the clock" if options.serve else "of CPU time"
+    print(f"{len(models)} models; {sum(times):.0f} s {clock} in all, and {max(times):.2f} s at the most")
     return int("FAULT" in tally)
 
 
