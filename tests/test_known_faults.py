@@ -1,14 +1,18 @@
 """Ways in which compiling for the Ethos-U has failed people, where no test of a single stage covers them."""
 
+import io
 import re
+import zipfile
 from dataclasses import replace
 
 import pytest
 
 from compiler.errors import InputError
 from compiler.pipeline import compile_model
+from compiler.verify.manifest import read_manifest
 from examples.builder import ModelBuilder
 from tests.compiling import compiled, make_config, on_npu
+from tests.extended import retyped
 
 
 def test_a_rescale_that_widens_the_type_between_two_operators_is_exact():
@@ -62,3 +66,53 @@ def test_the_offset_at_which_the_npu_stops_leads_to_a_layer_and_its_regions():
         before, after = listing.split(f"\n0x{kernel.offset:06x} ")
         assert re.findall(r"source operator (\d+ \w+)", before)[-1] == layer
         assert re.search(r"ofm .* at arena\+(\w+)", after)[1] == hex(kernel.ofm.bases[0])
+
+
+def two_convolutions(**settings):
+    b = ModelBuilder()
+    return on_npu(b.build(b.conv(b.conv(b.input((1, 16, 16, 8)), 64), 16, stride=(2, 2))), **settings)
+
+
+def test_two_convolutions_are_exact_at_every_limit_though_stripes_read_their_weights_again():
+    points = two_convolutions().report("performance")["tradeoff"]
+    counts = [len(two_convolutions(sram_limit=point["sram_bytes"]).kernels) for point in points]
+    assert counts[0] > 4
+    assert len(set(counts)) > 1
+
+
+def test_explicit_padding_is_exact_in_every_slice_of_the_weights():
+    b = ModelBuilder()
+    padded = b.pad(b.input((1, 10, 10, 32)), [(0, 0), (2, 1), (1, 0), (0, 0)])
+    kernels = on_npu(b.build(b.conv(padded, 128, padding="VALID"))).kernels
+    assert {kernel.name for kernel in kernels} == {"CONV"}
+    assert all(kernel.ofm.shape[2] < 128 for kernel in kernels)
+
+
+def test_performance_takes_the_least_sram_within_half_a_percent_of_the_fewest_cycles():
+    b = ModelBuilder()
+    x = b.input((1, 32, 32, 32))
+    outcome = on_npu(b.build(b.conv(b.conv(x, 32), 32)), accelerator="ethos-u55-32", verify=False)
+    timed = [point for point in outcome.report("performance")["tradeoff"] if point["simulated"]]
+    fastest = min(timed, key=lambda point: point["cycles"])
+    near = [point["sram_bytes"] for point in timed if point["cycles"] <= fastest["cycles"] * 1.005]
+    assert outcome.summary["sram_bytes"] == min(near) < fastest["sram_bytes"]
+
+
+def test_the_file_and_its_header_say_what_they_were_built_for():
+    outcome = two_convolutions(accelerator="ethos-u55-64", memory_mode="Sram_Only", verify=False)
+    assert b" ethos-u55-64 Sram_Only" in outcome.model.find_metadata("microkiln")
+    assert read_manifest(outcome.model).target == outcome.config.target
+    with zipfile.ZipFile(io.BytesIO(outcome.result.artifacts["firmware.zip"])) as bundle:
+        (header,) = (bundle.read(name).decode() for name in bundle.namelist() if name.endswith("npu_model.h"))
+    macros = dict(re.findall(r"#define NPU_MODEL_(\w+) (\S+)", header))
+    wanted = {"ACCELERATOR": '"ethos-u55-64"', "MEMORY_MODE": '"Sram_Only"', "REGIONCFG_0": "1"}
+    assert {name: macros[name] for name in wanted} == wanted
+
+
+@pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL", "DEPTHWISE_CONV_2D"])
+def test_a_cpu_operator_whose_types_tflite_micro_would_mix_up_is_a_warning(kind):
+    b = ModelBuilder()
+    x = b.input((1, 4, 4, 8))
+    y = retyped(b, b.depthwise(x) if kind == "DEPTHWISE_CONV_2D" else b.binary(kind, x, x), "INT16")
+    warnings = compiled(b.build(y), cpu_operators="all", verify=False).result.warnings
+    assert any("has no kernel for" in warning and f"mixed-type {kind}" in warning for warning in warnings)

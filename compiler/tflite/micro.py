@@ -30,6 +30,8 @@ WITHOUT_UINT8 = frozenset(
 )
 _WITHOUT_INT16 = frozenset({"ARG_MAX", "ARG_MIN", "HARD_SWISH"})
 _KEEP_THEIR_WIDTH = frozenset({"CONV_2D", "FULLY_CONNECTED"})
+# It does not refuse another type of output, but takes the bytes of one type for the other's.
+_OF_ONE_TYPE = frozenset({"ADD", "DEPTHWISE_CONV_2D", "MUL", "SUB"})
 # Float activations with quantised weights.
 _WITHOUT_HYBRID = _KEEP_THEIR_WIDTH | {"BATCH_MATMUL", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"}
 
@@ -45,6 +47,8 @@ def missing_kernel(operator: Operator, graph: Subgraph) -> str | None:
         return f"int16 {operator.type}"
     if operator.type in _KEEP_THEIR_WIDTH and types == ["INT8", "INT16"]:
         return f"widening {operator.type}"
+    if operator.type in _OF_ONE_TYPE and len(set(types)) > 1:
+        return f"mixed-type {operator.type}"
     weights = [graph.tensors[index].type for index in operator.inputs[1:2] if index >= 0]
     if operator.type in _WITHOUT_HYBRID and types[-1:] == ["FLOAT32"] and weights not in ([], ["FLOAT32"]):
         return f"hybrid {operator.type}"
