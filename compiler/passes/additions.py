@@ -9,13 +9,12 @@ from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
-from numpy.typing import NDArray
 
 from compiler.ir.graph import Graph
 from compiler.ir.operations import Kind, Node, Operand, Operation, Scale
-from compiler.ir.tensor import limits
 from compiler.lower.scaling import apply_scale, quantise_factor
 from compiler.npu.isa import InputScaling, Rounding
+from compiler.passes.output_stage import every_value
 
 _HEADROOM = 20
 _LARGEST_MULTIPLIER = 1 << 15  # the largest that Vela's streams hold
@@ -33,7 +32,7 @@ def _simplified(node: Node) -> Node:
     is_narrow = node.ifm.view.dtype.itemsize == node.ofm.view.dtype.itemsize == 1
     if not is_scaled or not is_narrow or node.ofm.view.elements < _WORTH_TRYING:
         return node
-    a, b = (_values(operand) for operand in (node.ifm, node.ifm2))
+    a, b = (every_value(operand.view.dtype) - operand.zero_point for operand in (node.ifm, node.ifm2))
     b = -b if node.kind == Kind.SUB else b
     bounds = node.activation.minimum - node.ofm.zero_point, node.activation.maximum - node.ofm.zero_point
     finer = Scale(node.input_scale.multiplier, node.input_scale.shift + _HEADROOM)
@@ -55,11 +54,6 @@ def _simplified(node: Node) -> Node:
             return replace(plain, scale=scale, rounding=Rounding.NATURAL)
         hard = np.hstack([hard, np.divmod(np.flatnonzero(wrong), len(b))])
     return node
-
-
-def _values(operand: Operand) -> NDArray[np.int64]:
-    lowest, highest = limits(operand.view.dtype)
-    return np.arange(lowest, highest + 1) - operand.zero_point
 
 
 def _candidates(finer: Scale, result: Scale) -> Iterator[tuple[int, int, Scale]]:

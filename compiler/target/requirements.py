@@ -41,9 +41,7 @@ def _read_milliseconds(key: str, value: object) -> float:
 
 
 def _read_kernels(key: str, value: object) -> tuple[str, ...]:
-    if isinstance(value, str):
-        is_json = value.lstrip().startswith("[")
-        value = values.parse_json(value, f"Config key {key}") if is_json else value.replace(",", " ").split()
+    value = values.as_list(key, value)
     if not isinstance(value, list | tuple) or len(value) > _MAX_KERNELS:
         raise values.wrong(key, value, f'Give a list of up to {_MAX_KERNELS} operator types, such as ["SOFTMAX"].')
     return tuple(dict.fromkeys(_read_kernel(key, each) for each in value))

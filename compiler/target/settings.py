@@ -139,10 +139,7 @@ def _read_limit(value: object) -> int | None:
 
 
 def read_cpu_operators(value: object) -> Literal["all"] | tuple[str | int, ...]:
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        value = parse_json(value, "Config key cpu_operators")
-    elif isinstance(value, str):
-        value = value.replace(",", " ").split()
+    value = values.as_list("cpu_operators", value)
     entries = value if isinstance(value, list | tuple) else [value]
     if len(entries) > _MAX_CPU_OPERATORS:
         raise values.wrong("cpu_operators", value, f"Give at most {_MAX_CPU_OPERATORS:,}, or name them by type.")

@@ -11,8 +11,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from compiler.errors import ConfigError
-from compiler.target.loose_json import REMARKS, starts_an_object
-from compiler.target.loose_json import parse_json as parse_json
+from compiler.target.loose_json import REMARKS, parse_json, starts_an_object
 
 T = TypeVar("T")
 
@@ -106,6 +105,13 @@ def as_object(key: str, value: object) -> object:
     if isinstance(value, str) and starts_an_object(value):
         return parse_json(value, f"Config key {key}")
     return value if isinstance(value, dict) else None
+
+
+def as_list(key: str, value: object) -> object:
+    """The list that text spells, as JSON or as words. Any other value is left as it is."""
+    if not isinstance(value, str):
+        return value
+    return parse_json(value, f"Config key {key}") if value.lstrip().startswith("[") else value.replace(",", " ").split()
 
 
 def read_object(key: str, value: object, known: Collection[str]) -> dict[str, Any]:

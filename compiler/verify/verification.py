@@ -21,13 +21,11 @@ from compiler.verify.bench import Bench, Pair
 from compiler.verify.budget import most_plain_runs, stirred_runs
 from compiler.verify.manifest import read_manifest
 from compiler.verify.npz import bad_samples
-from compiler.verify.outcome import Filters, Mismatch, SampleCount, Verification, skipped
+from compiler.verify.outcome import Filters, Mismatch, SampleCount, Verification
 from compiler.verify.pairing import interface_changes, paired_subgraphs
 from compiler.verify.samples import Samples, read_samples
 from compiler.verify.stimulus import alternatives
 from compiler.verify.turnover import Turnover
-
-__all__ = ["Verification", "skipped", "verify_model", "verify_program", "why_not_runnable"]
 
 _PLAIN_RUNS = ("uniform", "near zero", "patchy")  # over and over while state is filling
 _STIRRED_RUNS = ("near zero", "uniform", "extremes", "patchy")  # over and over

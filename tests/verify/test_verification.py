@@ -11,8 +11,9 @@ from compiler.tflite.model import Operator, Quantisation
 from compiler.tflite.reader import read_model
 from compiler.tflite.writer import write_model
 from compiler.verify.manifest import manifest_metadata, read_manifest
+from compiler.verify.outcome import skipped
 from compiler.verify.trace import KernelTrace
-from compiler.verify.verification import skipped, verify_model
+from compiler.verify.verification import verify_model
 from examples.builder import ModelBuilder
 from tests.vela import run_vela
 from tests.verify import cases
