@@ -24,16 +24,16 @@ REFUSED = dict.fromkeys(NOT_QUANTISED, ("not_quantised", "representative_dataset
 COMPILED = {
     "custom_op_audio_frontend": (19, "'SignalWindow'"),
     "custom_op_posenet_decoder_int8": (1, "no kernel for PosenetDecoderOp"),
-    "custom_op_ssd_postprocess_uint8": (9, "TFLite_Detection_PostProcess 1"),
+    "custom_op_ssd_postprocess_uint8": (9, "1 TFLite_Detection_PostProcess"),
     "dynamic_batch_mobilenet_v1_int8": (0, None),
     "dynamic_batch_resize_kws_int8": (0, None),
     "flex_op_softplus": (1, "Nothing runs on the NPU"),
-    "float_io_autoencoder_int8": (2, "QUANTIZE 1, DEQUANTIZE 1"),
+    "float_io_autoencoder_int8": (2, "1 QUANTIZE, 1 DEQUANTIZE"),
     "float_islands_deepfilternet2_int8": (4, "Left on the CPU"),
     "metadata_zip_mobilenet_v1_uint8": (0, None),
     "multi_signature_int8": (1, "'multiply'"),
     "nchw_pytorch_mobilenet_v2_int8": (0, None),
-    "partly_quantised_mnist": (7, "CONV_2D 1"),
+    "partly_quantised_mnist": (7, "1 CONV_2D"),
     "string_input_tokenizer": (1, "Nothing runs on the NPU"),
 }
 LARGE = ("posenet", "ssd", "nchw", "deepfilternet2", "mobilenet")

@@ -58,6 +58,10 @@ class AllocationReport(BaseModel):
 
     format_version: int
     sram_bytes: int = Field(description="All that the plan puts in SRAM, and what `sram_limit` bounds.")
+    total_sram_bytes: int = Field(
+        description="An estimate of all that the firmware must set aside in SRAM: whichever of the tensor arena, the "
+        "fast scratch and model.tflite lie there."
+    )
     flash_bytes: int = Field(description="The size of model.tflite.")
     arena_bytes: int = Field(description="The offline memory plan.")
     fast_scratch_bytes: int

@@ -9,6 +9,7 @@ from compiler.layout import Layout
 from compiler.lower.partition import has_side_effects
 from compiler.npu.isa import Region
 from compiler.report.source_macs import source_macs
+from compiler.report.summary import Place
 from compiler.report.tradeoff import tradeoff
 from compiler.schedule.steps import CpuStep, Kernel
 from compiler.sim.program import Program
@@ -20,7 +21,6 @@ _NOTE = (
     "Cycles and times are estimates for the NPU alone. The time of CPU operators is unknown and left out. "
     "Each subgraph counts once, however often it runs."
 )
-Place = tuple[int, int]  # a source operator's subgraph and index
 
 
 def operator_name(subgraph: Subgraph, operator: Operator) -> str:

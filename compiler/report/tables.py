@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 
-from compiler.report.summary import Report
+from compiler.report.summary import Report, cpu_reasons, place_of
 from compiler.report.wording import plain, shape
 
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
@@ -21,7 +21,7 @@ _BUFFER_KEYS = (
 
 def layers_csv(performance: Report) -> bytes:
     """A CPU operator's time is unknown, so its cells are empty rather than 0."""
-    reasons = {(each["subgraph"], each["index"]): each["reason"] for each in performance["cpu_operators"]}
+    reasons = cpu_reasons(performance)
 
     def row(layer: Report) -> list[object]:
         cells = layer | {"output_shape": shape(layer["output_shape"]), "estimated_cycles": layer["cycles"]}
@@ -29,8 +29,7 @@ def layers_csv(performance: Report) -> bytes:
         for port, moved in layer["traffic"].items():
             cells |= {f"{port}_read_bytes": moved["read_bytes"], f"{port}_written_bytes": moved["written_bytes"]}
         if layer["runs_on"] == "cpu":
-            reason = reasons[layer["subgraph"], layer["index"]]
-            cells |= {"estimated_cycles": None, "estimated_ms": None, "cpu_reason": reason}
+            cells |= {"estimated_cycles": None, "estimated_ms": None, "cpu_reason": reasons[place_of(layer)]}
         return [cells.get(column) for column in _LAYER_COLUMNS]
 
     return _csv(_LAYER_COLUMNS, map(row, performance["layers"]))

@@ -6,10 +6,11 @@ It is drawn from the summary alone, which is all that a client has. An older ser
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from compiler.report.wording import counted, duration, percent, size
+from compiler.report.wording import MEMORY_NAMES, counted, duration, percent, size
 
 Tone = Literal["good", "caution", "bad"]
 _HEAVY_CPU_SHARE = 0.01  # of the MACs: the CPU is so much slower that it may then take as long as the NPU
+_SLIGHT_EXCESS_BYTES = 4096  # a plan often fills its limit, and TFLite Micro's bare structures are no cause for alarm
 
 
 class Figure(NamedTuple):
@@ -40,8 +41,19 @@ def _headline(summary: Mapping[str, Any]) -> tuple[Tone, str]:
         return "caution", "Compiled, but TFLite Micro cannot load it: see the warnings."
     if not summary["cycles"]:
         return "caution", "Compiled, but nothing runs on the NPU."
-    sram, time = size(summary["sram_bytes"]), duration(summary["inference_ms"])
-    memory = f"{'Needs' if summary.get('sram_limit') is None else 'Fits in'} {sram} of SRAM"
+    used, time = summary["sram_bytes"], duration(summary["inference_ms"])
+    total, limit = summary.get("total_sram_bytes", used), summary.get("sram_limit")
+    if limit is not None and total > limit + _SLIGHT_EXCESS_BYTES:
+        return (
+            "caution",
+            f"The plan is within the {size(limit)} limit, but it needs about {size(total)} of SRAM to run.",
+        )
+    memory = f"{'Fits in' if limit is not None and total <= limit else 'Needs'} {size(used)} of SRAM"
+    if summary.get("time_varies"):
+        return (
+            "caution",
+            f"{memory}. Its time depends on its loops and branches: an estimated {time} with each run once.",
+        )
     if on_cpu := summary["cpu_operators"]:
         headline = f"{memory} and takes an estimated {time}, plus {counted(on_cpu, 'CPU operator')}"
         cpu_macs, macs = summary.get("cpu_macs", 0), summary.get("cpu_macs", 0) + summary.get("npu_macs", 0)
@@ -54,8 +66,10 @@ def _headline(summary: Mapping[str, Any]) -> tuple[Tone, str]:
 def _sram(summary: Mapping[str, Any]) -> Figure:
     used, limit = summary["sram_bytes"], summary.get("sram_limit")
     note = f"{used:,} bytes, " + (f"{percent(used, limit)} of the {size(limit)} limit" if limit else "no limit set")
-    if overhead := summary.get("runtime_overhead_bytes"):
-        note += f"; TFLite Micro adds about {size(overhead)} to the arena"
+    if (total := summary.get("total_sram_bytes", used)) > used:
+        note += f"; about {size(total)} with TFLite Micro's needs"
+    if (memory := summary.get("arena_memory", "Sram")) != "Sram":
+        note += f"; the arena takes about {size(summary['tensor_arena_bytes'])} of {MEMORY_NAMES.get(memory, memory)}"
     return Figure("SRAM", size(used), note, used / limit if limit else None)
 
 
@@ -70,6 +84,8 @@ def _time(summary: Mapping[str, Any]) -> Figure:
     note = f"estimated: {summary['cycles']:,} cycles on {summary['accelerator']}"
     if limit:
         note += f", {percent(time, limit)} of the {duration(limit)} limit"
+    if summary.get("time_varies"):
+        note += "; counts each loop and branch once"
     if summary["cpu_operators"]:
         note += "; leaves out CPU operators, whose time is unknown"
     return Figure("NPU time", duration(time) if summary["cycles"] else "none", note, time / limit if limit else None)

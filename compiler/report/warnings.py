@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from compiler.firmware.arena import unloadable_subgraphs
+from compiler.firmware.header import driver_flags
 from compiler.memory.state import FIRST_STATE_REGION
 from compiler.report.summary import Report
 from compiler.report.wording import kind
@@ -46,7 +47,7 @@ def _about_cpu_operators(program: Program) -> Iterator[str]:
     if not program.npu_operators:
         yield "Nothing runs on the NPU."
     if counts := Counter(operator.label for operator, _ in _on_cpu(program)):
-        kinds = ", ".join(f"{kind(label)} {count}" for label, count in counts.most_common())
+        kinds = ", ".join(f"{count} {kind(label)}" for label, count in counts.most_common())
         yield (
             f"Left on the CPU: {kinds}. The firmware must register their kernels, and the estimated time leaves them "
             "out. performance.json gives the reason for each."
@@ -82,7 +83,7 @@ def _about_state(size: int, target: Target) -> Iterator[str]:
     if size and target.port(FIRST_STATE_REGION):
         yield (
             "The state lies in the arena, on AXI1, and Arm's driver sends its regions to AXI0 by default. Build the "
-            "driver with NPU_REGIONCFG_3 to NPU_REGIONCFG_7 equal to NPU_REGIONCFG_1."
+            f"driver with {' '.join(driver_flags(target))}."
         )
 
 

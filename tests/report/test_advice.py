@@ -1,5 +1,6 @@
 """What advice promises is held to a real compilation with the advice taken."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +10,7 @@ from compiler.errors import RequirementError
 from compiler.memory.plan import Point
 from compiler.pipeline import Result, compile_model
 from compiler.report.tradeoff import tradeoff
+from compiler.report.wording import size
 from compiler.target.boards import BOARDS
 from compiler.target.config import Requirements
 from compiler.target.settings import config_to_json, read_config
@@ -62,6 +64,9 @@ def test_a_smallest_plan_that_is_many_times_slower_says_what_little_would_cure_i
     assert saved(outcome.summary, after, "cycles") == pytest.approx(advice["gain"], abs=0.03)
     assert after["cycles"] * 2 < outcome.summary["cycles"]
     assert after["sram_bytes"] < outcome.summary["sram_bytes"] * 2
+    stored = outcome.report("allocation")["constant_bytes"]
+    reads = outcome.report("performance")["traffic"]["axi1"]["read_bytes"] / stored
+    assert f"(the same {size(stored)}, {reads:.0f} times over)" in advice_of(outcome, "slow_constants")["text"]
 
 
 def test_sram_that_saves_little_time_is_offered_back():
@@ -70,6 +75,8 @@ def test_sram_that_saves_little_time_is_offered_back():
     after = with_keys(outcome, advice["config"])
     assert saved(outcome.summary, after, "sram_bytes") >= advice["gain"] - 0.001
     assert saved(after, outcome.summary, "cycles") < advice["gain"] / 2
+    cost = float(re.search(r"less SRAM costs ([\d.]+)% more time", advice["text"])[1]) / 100
+    assert after["cycles"] / outcome.summary["cycles"] - 1 == pytest.approx(cost, abs=0.01)
 
 
 def test_a_missed_deadline_gets_a_plan_that_meets_it_and_a_met_one_is_not_put_at_risk():
@@ -82,10 +89,11 @@ def test_a_missed_deadline_gets_a_plan_that_meets_it_and_a_met_one_is_not_put_at
 
 
 def test_no_plan_is_advised_that_the_board_has_no_room_for(monkeypatch):
-    limit = case("smallest").summary["sram_bytes"]
-    monkeypatch.setitem(BOARDS, "tiny", replace(BOARDS["corstone-300"], sram_limit=limit))
-    assert advice_of(quickly(residual(), sram_limit=limit), "faster_plan")
-    assert not advice_of(quickly(residual(), sram_limit=limit, board="tiny"), "faster_plan")
+    """The board would hold the plan that is otherwise advised, but not TFLite Micro beside it."""
+    room = advice_of(case("smallest"), "faster_plan")["config"]["sram_limit"]
+    monkeypatch.setitem(BOARDS, "tiny", replace(BOARDS["corstone-300"], sram_limit=room))
+    outcome = quickly(residual(), optimise="size", board="tiny")
+    assert with_keys(outcome, advice_of(outcome, "faster_plan")["config"])["total_sram_bytes"] <= room
 
 
 @pytest.mark.parametrize("name", ["smallest", "sram only", "fast scratch"])
@@ -193,6 +201,14 @@ def test_advice_is_ranked_and_the_summary_has_the_same(name):
     assert gains == sorted(gains, reverse=True)
     assert all(0 <= gain <= 1 for gain in gains)
     assert case(name).summary["advice"] == [each["text"] for each in advice]
+
+
+def test_a_gain_is_not_rounded_before_the_page_rounds_it():
+    """Or a badge could say 20% beside a sentence that says 21%."""
+    advice, summary = advice_of(case("fastest"), "smaller_plan"), case("fastest").summary
+    points = case("fastest").report("performance")["tradeoff"]
+    (offered,) = (point["sram_bytes"] for point in points if point["config"] == advice["config"])
+    assert advice["gain"] == (summary["sram_bytes"] - offered) / summary["sram_bytes"]
 
 
 def test_a_model_with_nothing_to_gain_gets_no_advice():

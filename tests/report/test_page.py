@@ -1,6 +1,9 @@
 """report.html has every part, and says nothing that misleads."""
 
 import re
+from bisect import bisect
+from collections import defaultdict
+from itertools import accumulate
 
 import pytest
 
@@ -122,7 +125,7 @@ def test_a_kernel_that_tflite_micro_lacks_is_in_the_verdict():
 def test_a_file_that_tflite_micro_cannot_load_is_in_the_verdict():
     assert "cannot load" in page_of(case("signatures")).find("h1", "caution")[0].text
     assert any("Export each signature" in warning for warning in case("signatures").result.warnings)
-    assert page_of(case("loop")).find("h1", "good")
+    assert "cannot load" not in page_of(case("loop")).text
 
 
 def test_unmet_requirements_head_the_page():
@@ -133,6 +136,61 @@ def test_unmet_requirements_head_the_page():
     assert header.find("h1", "bad")[0].text.startswith("Misses 2 requirements")
     assert [item.text for item in header.find("li")] == [each["message"] for each in caught.value.details["unmet"]]
     assert len(header.find("i", "bad")) == 1
+
+
+def test_a_plan_within_its_limit_is_said_to_fit_only_if_tflite_micro_does_too():
+    builder = ModelBuilder()
+    source = builder.build(builder.conv(builder.conv(builder.input((1, 4, 4, 256)), 8, (3, 3)), 8, (1, 1)))
+    on_cpu = compiled(source, verify=False, cpu_operators=(0,), sram_limit=5000).summary
+    assert on_cpu["total_sram_bytes"] == on_cpu["tensor_arena_bytes"] > 5000 + 4 * 3 * 3 * 256
+    assert judge(on_cpu).tone == "caution"
+    assert f"needs about {wording.size(on_cpu['total_sram_bytes'])} of SRAM to run" in judge(on_cpu).headline
+    summary = case("fastest").summary
+    for key, opening in (("sram_bytes", "Needs"), ("total_sram_bytes", "Fits in")):
+        verdict = judge(summary | {"sram_limit": summary[key]})
+        assert (verdict.tone, verdict.headline.startswith(opening)) == ("good", True)
+
+
+def test_the_total_sram_has_whichever_of_the_arena_and_the_file_lie_there():
+    all_in_sram, dedicated = case("sram only").summary, case("fast scratch").summary
+    assert all_in_sram["total_sram_bytes"] == all_in_sram["tensor_arena_bytes"] + len(case("sram only").data)
+    assert dedicated["total_sram_bytes"] == case("fast scratch").program.fast_scratch_bytes
+    arena = wording.size(dedicated["tensor_arena_bytes"])
+    assert judge(dedicated).figures[0].note.endswith(f"no limit set; the arena takes about {arena} of DRAM")
+
+
+@pytest.mark.parametrize("name", ["loop", "empty branch"])
+def test_the_time_of_a_loop_or_branch_is_not_given_as_that_of_an_inference(name):
+    verdict = judge(case(name).summary)
+    assert (verdict.tone, verdict.headline.endswith("with each run once.")) == ("caution", True)
+    assert "counts each loop and branch once" in verdict.figures[2].note
+
+
+def test_the_fast_scratch_has_its_peak_where_most_of_it_is_in_use():
+    allocation, used = case("fast scratch").report("allocation"), defaultdict(set)
+    for buffer in (each for each in allocation["buffers"] if each["region"] == "fast_scratch"):
+        for step in range(buffer["lifetime"]["first"], buffer["lifetime"]["last"] + 1):
+            used[step].update(range(buffer["address"], buffer["address"] + buffer["size_bytes"]))
+    memory, cycles = page_of(case("fast scratch")).section("memory"), case("fast scratch").report("performance")
+    moment = memory.find("line", "marker")[0].share("x1") * cycles["cycles"]
+    step = bisect(list(accumulate(cycles["step_cycles"])), moment)
+    assert len(used[step]) == max(map(len, used.values()))
+    assert memory.find("text", "marker")[0].text == f"peak {wording.size(len(used[step]))}"
+
+
+def test_the_page_gives_the_drivers_flags_where_its_defaults_are_wrong():
+    (flags,) = page_of(case("sram only")).section("memory").find("code")
+    assert flags.text == "-DNPU_QCONFIG=1 -DNPU_REGIONCFG_0=1"
+    assert not page_of(case("fastest")).section("memory").find("code")
+
+
+def test_buffers_that_add_up_to_more_than_the_peak_are_explained():
+    builder = ModelBuilder()
+    source = builder.build(builder.conv(builder.input((1, 32, 32, 16)), 16, (1, 1)))
+    outcome = compiled(source, verify=False, optimise="size")
+    shared = 2 * 32 * 32 * 16 - outcome.summary["sram_bytes"]
+    assert f"add up to {wording.size(shared)} more, as an output is written over its input" in page_of(outcome).text
+    assert "add up to" not in page_of(case("all on the cpu")).text
 
 
 def test_an_older_servers_summary_still_gets_a_verdict():

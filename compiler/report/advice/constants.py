@@ -11,6 +11,7 @@ from compiler.verify.outcome import quoted
 
 _LEAST_SPARED = 0.1  # the least share of the time that is worth a line
 _LEAST_SPEEDUP = 4  # of SRAM over the constants' memory, for a move to be sure to pay
+_MANY_READS = 2  # of each constant, on average
 _MOST_OF_LIMIT = 0.9  # another plan encodes the weights a little differently
 
 
@@ -29,10 +30,13 @@ def slow_constants(facts: Facts) -> Iterator[Advice]:
     memory, moved = MEMORY_NAMES[performance["traffic"][port]["memory"]], performance["traffic"][port]
     holds_arena = target.port(Region.ARENA) == target.port(Region.CONSTANTS)
     what = "weights and feature maps" if holds_arena else "weights and tables"
+    moved_bytes, stored = moved["read_bytes"] + moved["written_bytes"], facts.allocation["constant_bytes"]
+    if not holds_arena and moved_bytes >= _MANY_READS * stored > 0:
+        what += f" (the same {size(stored)}, {moved_bytes / stored:.0f} times over)"
     saved, share = time_of(spared, performance), spared / cycles
     text = (
-        f"{percent(waiting, cycles)} of the NPU's time is spent waiting for {memory}, to move "
-        f"{size(moved['read_bytes'] + moved['written_bytes'])} of {what}; most of all in {wording.layer(worst)}. "
+        f"For {percent(waiting, cycles)} of its time the NPU is held back by {memory}, most of all in "
+        f"{wording.layer(worst)}. It moves {size(moved_bytes)} of {what}. "
     )
     if sram := _sram_to_hold_all(facts):
         config = {"memory_mode": "Sram_Only"}
@@ -49,7 +53,7 @@ def slow_constants(facts: Facts) -> Iterator[Advice]:
 def _sram_to_hold_all(facts: Facts) -> int | None:
     """None unless a limit is known that it fits with room to spare, and SRAM is far the faster."""
     target, limit, allocation = facts.config.target, facts.config.sram_limit, facts.allocation
-    needed: int = allocation["sram_bytes"] + allocation["constant_bytes"] + allocation["command_bytes"]
+    needed: int = allocation["total_sram_bytes"] + allocation["flash_bytes"]
     is_faster = target.stream_bytes_per_cycle(0) >= _LEAST_SPEEDUP * target.stream_bytes_per_cycle(1)
     return needed if limit and needed <= _MOST_OF_LIMIT * limit and target.is_sram(Region.ARENA) and is_faster else None
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from compiler.npu.isa import Region
 from compiler.report import wording
 from compiler.report.advice.advice import Advice, Facts
-from compiler.report.summary import Report
+from compiler.report.summary import Report, cpu_reasons, place_of
 from compiler.report.wording import counted, percent, settings, shortened, size
 from compiler.tflite.quantised_io import drop_float_io
 
@@ -42,27 +42,23 @@ def float_interface(facts: Facts) -> Iterator[Advice]:
 
 def cpu_operators(facts: Facts) -> Iterator[Advice]:
     """Operators with one cure make one piece of advice."""
-    reasons = {_place(each): each["reason"] for each in facts.performance["cpu_operators"]}
-    advised = set(map(_place, _conversions(facts)))
+    reasons = cpu_reasons(facts.performance)
+    advised = set(map(place_of, _conversions(facts)))
     by_cure: dict[str, list[Report]] = defaultdict(list)
     for layer in facts.performance["layers"]:
-        if layer["runs_on"] == "cpu" and _place(layer) not in advised:
-            by_cure[reasons[_place(layer)].rpartition(": ")[2]].append(layer)
+        if layer["runs_on"] == "cpu" and place_of(layer) not in advised:
+            by_cure[reasons[place_of(layer)].rpartition(": ")[2]].append(layer)
     for rank, layers in enumerate(sorted(by_cure.values(), key=lambda layers: -sum(map(_work, layers)))):
         share = _share_of_work(layers, facts)
         if rank and share < _LEAST_SHARE:
             return
         heaviest = max(layers, key=_work)
-        named, reason = wording.layer(heaviest), shortened(reasons[_place(heaviest)])
+        named, reason = wording.layer(heaviest), shortened(reasons[place_of(heaviest)])
         if len(layers) == 1:
             text = f"The CPU runs {named}, with {_amount(layers, facts)}, since {reason}."
         else:
             text = f"The CPU runs {_kinds(layers)}, with {_amount(layers, facts)}. For {named}, {reason}."
         yield Advice("cpu_operators", "cpu_time", share, text)
-
-
-def _place(layer: Report) -> tuple[int, int]:
-    return layer["subgraph"], layer["index"]
 
 
 def _conversions(facts: Facts) -> list[Report]:
@@ -85,7 +81,7 @@ def _freed_bytes(facts: Facts, conversions: list[Report], float_names: set[str])
 
     The two can be far apart, since a search has no reason to shrink layers that lie below a float's peak.
     """
-    allocation, dropped = facts.allocation, set(map(_place, conversions))
+    allocation, dropped = facts.allocation, set(map(place_of, conversions))
     if not facts.config.target.is_sram(Region.ARENA):
         return 0, 0
     floats = [each for each in allocation["buffers"] if each["region"] == "arena" and each["name"] in float_names]

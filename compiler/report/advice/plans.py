@@ -50,9 +50,9 @@ def smaller_plan(facts: Facts) -> Iterator[Advice]:
         if 0 < point["sram_bytes"] < sram * (1 - _WORTH_SAYING) and _cautious_cycles(point) <= slowest
     ]
     if points and cost(point := min(points, key=cost)) < cost(facts.summary):
-        saved, lost = sram - point["sram_bytes"], point["cycles"] - cycles
-        text = f"{percent(saved, sram)} of the SRAM ({size(saved)}) saves only {percent(lost, point['cycles'])} of the"
-        yield Advice("smaller_plan", "sram", saved / sram, f"{text} time: {_offer(point, facts)}", point["config"])
+        saved, lost = sram - point["sram_bytes"], max(point["cycles"] - cycles, 0)
+        text = f"{size(saved)} less SRAM costs {percent(lost, cycles)} more time: {_offer(point, facts)}"
+        yield Advice("smaller_plan", "sram", saved / sram, text, point["config"])
 
 
 def _offer(point: Report, facts: Facts) -> str:
@@ -61,9 +61,10 @@ def _offer(point: Report, facts: Facts) -> str:
 
 
 def _board_room(facts: Facts) -> float:
-    """A limit of the user's own can be raised, but a board has no more than it has."""
+    """A limit of the user's own can be raised, but a board has no more than it has, for TFLite Micro too."""
     board = BOARDS.get(facts.config.board or "")
-    return max(board.sram_limit, facts.config.sram_limit or 0) if board else float("inf")
+    beyond_plan = facts.summary["total_sram_bytes"] - facts.summary["sram_bytes"]
+    return max(board.sram_limit, facts.config.sram_limit or 0) - beyond_plan if board else float("inf")
 
 
 def _deadline(facts: Facts) -> float:

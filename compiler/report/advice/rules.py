@@ -15,6 +15,6 @@ _MOST = 5
 
 def advise(facts: Facts) -> list[Advice]:
     """Largest gain first. Where there is too much to say, what only needs another config is kept."""
-    found = [advice._replace(gain=round(advice.gain, 3)) for rule in RULES for advice in rule(facts)]
+    found = [advice for rule in RULES for advice in rule(facts)]
     kept = sorted(found, key=lambda advice: (advice.config is None, -advice.gain))[:_MOST]
     return sorted(kept, key=lambda advice: -advice.gain)

@@ -24,7 +24,7 @@ def curve_section(allocation: Report, performance: Report, limit: int | None) ->
     lead = (
         f"From {time_of(smallest['cycles'], performance)} in {size(smallest['sram_bytes'])} to "
         f"{time_of(fastest['cycles'], performance)} in {size(fastest['sram_bytes'])}. "
-        "A plan's config gives that plan, or a smaller one within 0.5% of its time."
+        "A plan's config gives that plan, or a smaller one that is about as fast."
     )
     rows = (_row(point, performance, limit) for point in points)
     listing = tag(

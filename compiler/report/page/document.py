@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from compiler.firmware.header import driver_flags
 from compiler.report.page.curve import curve_section
 from compiler.report.page.graph import graph_section
 from compiler.report.page.markup import Content, Html, prose, stylesheet, tag, to_document
@@ -39,7 +40,7 @@ def report_page(
         _verdict(config, summary),
         _advice(performance["advice"]),
         section("warnings", "Warnings", None, tag("ul", [tag("li", text) for text in warnings])) if warnings else None,
-        memory_section(allocation, performance),
+        memory_section(allocation, performance, driver_flags(config.target)),
         time_section(performance),
         curve_section(allocation, performance, config.sram_limit),
         graph_section(performance),

@@ -7,7 +7,7 @@ from itertools import groupby
 from compiler.report.page.markup import Content, Html, tag
 from compiler.report.page.parts import legend, name, number, section, shown
 from compiler.report.page.times import Bounds, bounds_of, utilisation
-from compiler.report.summary import Report
+from compiler.report.summary import Place, Report, cpu_reasons, place_of
 from compiler.report.wording import counted, shape, time_of
 
 _ROW, _LANE, _BEND = 26, 7, 8  # pixels; the stylesheet has the same row height
@@ -21,12 +21,11 @@ _MEANINGS = {
     "dead": "not needed in the compiled model",
 }
 _INSTEAD_OF_TIME = {"npu": "0", "fused": "fused", "folded": "folded", "dead": "dropped"}
-Reasons = dict[tuple[int, int], str]
 
 
 def graph_section(performance: Report) -> Html:
     layers, bounds = performance["layers"], bounds_of(performance)
-    reasons = {(each["subgraph"], each["index"]): each["reason"] for each in performance["cpu_operators"]}
+    reasons = cpu_reasons(performance)
     subgraphs = {subgraph: list(group) for subgraph, group in groupby(layers, lambda layer: layer["subgraph"])}
     fates = {layer["runs_on"] for layer in layers}
     lead = f"The source's {counted(len(layers), 'operator')}, in its order. "
@@ -61,11 +60,11 @@ def _fallbacks(operators: list[Report]) -> Content:
     return tag("h4", "Why operators stay on the CPU"), tag("ul", items, class_="fallbacks scrolls", tabindex=0)
 
 
-def _drawing(layers: list[Report], reasons: Reasons, bounds: Bounds, performance: Report) -> Html:
+def _drawing(layers: list[Report], reasons: dict[Place, str], bounds: Bounds, performance: Report) -> Html:
     def row(layer: Report) -> Html:
         fate, note = layer["runs_on"], shown(layer["name"])
         if fate == "cpu":
-            note = reasons[layer["subgraph"], layer["index"]]
+            note = reasons[place_of(layer)]
             figures = [tag("span", "CPU", tag("span", ": time unknown", class_="roomy"), class_="untimed")]
         elif layer["cycles"]:
             colour, bound = bounds[layer["bound"]]

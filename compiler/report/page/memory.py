@@ -24,12 +24,14 @@ _MEANINGS = {
 }
 
 
-def memory_section(allocation: Report, performance: Report) -> Html:
+def memory_section(allocation: Report, performance: Report, driver_flags: list[str]) -> Html:
     timeline = Timeline(allocation, performance)
     memories = sorted(allocation["memories"].items(), key=lambda entry: entry[0] != "Sram")
     lead = "Address against estimated time. Point at a buffer for its name; buffers.csv lists them all."
     maps = [_memory(kind, size_bytes, allocation, timeline) for kind, size_bytes in memories if size_bytes]
-    return section("memory", "Memory", lead, maps)
+    flags = tag("code", " ".join(driver_flags))
+    driver = tag("p", "For this memory mode, build Arm's driver with ", flags, ".") if driver_flags else None
+    return section("memory", "Memory", lead, maps, driver)
 
 
 def _memory(kind: str, size_bytes: int, allocation: Report, timeline: Timeline) -> Iterator[Content]:
@@ -44,13 +46,10 @@ def _memory(kind: str, size_bytes: int, allocation: Report, timeline: Timeline) 
         yield _map("The arena", buffers, allocation["cascades"], timeline, allocation["peak"])
         yield _peak(buffers, allocation, timeline)
         yield _overwriting(allocation["inputs_overwritten"])
-        needed = f"{allocation['tensor_arena_bytes']:,} bytes"
-        yield tag("p", "Give TFLite Micro an arena of ", tag("b", needed), ", which includes its own estimated needs.")
+        yield _tensor_arena(allocation)
     if buffers := regions.get("fast_scratch"):
-        highest = max(buffers, key=_end)
-        fullest = {"step": highest["lifetime"]["first"], "live_bytes": allocation["fast_scratch_bytes"]}
         yield tag("h4", f"Fast scratch, {size(allocation['fast_scratch_bytes'])}")
-        yield _map("The fast scratch", buffers, allocation["cascades"], timeline, fullest)
+        yield _map("The fast scratch", buffers, allocation["cascades"], timeline, _fullest(buffers))
     if buffers := regions.get("state"):
         yield tag("h4", f"State, {size(allocation['state_bytes'])}, kept from one inference to the next")
         yield _strip(buffers)
@@ -58,6 +57,28 @@ def _memory(kind: str, size_bytes: int, allocation: Report, timeline: Timeline) 
         commands = f"and {size(allocation['command_bytes'])} of commands"
         yield tag("h4", f"Constants, {size(allocation['constant_bytes'])}, {commands}")
         yield _strip(buffers)
+        yield tag("p", f"They lie within model.tflite, which takes {allocation['flash_bytes']:,} bytes in all.")
+
+
+def _tensor_arena(allocation: Report) -> Html:
+    holds = "its own estimated needs"
+    if allocation["fast_scratch_bytes"] > allocation["arena_bytes"]:
+        holds += ", and room that it sets aside for the fast scratch though that lies elsewhere"
+    needed = tag("b", f"{allocation['tensor_arena_bytes']:,} bytes")
+    return tag("p", "Give TFLite Micro an arena of ", needed, f", which includes {holds}.")
+
+
+def _fullest(buffers: list[Report]) -> Report:
+    """The peak of a region for which allocation.json gives none. Bytes that two buffers share count once."""
+    steps = 1 + max(buffer["lifetime"]["last"] for buffer in buffers)
+    live, reached = [0] * steps, [0] * steps
+    for buffer in sorted(buffers, key=lambda buffer: buffer["address"]):
+        start, end = buffer["address"], _end(buffer)
+        for step in range(buffer["lifetime"]["first"], buffer["lifetime"]["last"] + 1):
+            if end > reached[step]:
+                live[step] += end - max(start, reached[step])
+                reached[step] = end
+    return {"step": live.index(max(live)), "live_bytes": max(live)}
 
 
 def _end(buffer: Report) -> int:
@@ -142,6 +163,8 @@ def _peak(buffers: list[Report], allocation: Report, timeline: Timeline) -> Iter
     alive.sort(key=lambda buffer: -buffer["size_bytes"])
     text = f"The peak is at {wording.layer(layer)}, with {peak['live_bytes']:,} bytes alive"
     text += f" in {counted(len(alive), 'buffer')}."
+    if (shared := sum(each["size_bytes"] for each in alive) - peak["live_bytes"]) > 0:
+        text += f" Their sizes add up to {size(shared)} more, as an output is written over its input."
     if loss := peak["packing_loss_bytes"]:
         text += f" Gaps between buffers add {size(loss)} ({percent(loss, allocation['arena_bytes'])})."
     yield tag("p", text)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import accumulate, groupby
 
 from compiler.report.page.parts import Ticks, number, ticks
-from compiler.report.summary import Report
+from compiler.report.summary import Report, place_of
 from compiler.report.wording import duration, shortened
 
 _CPU_SHARE, _CPU_STEP_SHARE = 0.4, 0.04  # of the width, at most: for all CPU steps, and for one
@@ -15,7 +15,7 @@ class Timeline:
 
     def __init__(self, allocation: Report, performance: Report) -> None:
         self._performance, self._steps = performance, performance["step_cycles"] or [None]
-        layers = {(layer["subgraph"], layer["index"]): layer for layer in performance["layers"]}
+        layers = {place_of(layer): layer for layer in performance["layers"]}
         places = zip(allocation["step_subgraphs"], allocation["steps"], strict=True)
         self.layers = [layers[place] for place in places]
         self._names = [f"{number(layer)} {shortened(layer['type'])}" for layer in self.layers]
