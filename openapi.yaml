@@ -1423,6 +1423,11 @@ components:
           description: All that the plan puts in SRAM, and what `sram_limit` bounds.
           title: Sram Bytes
           type: integer
+        total_sram_bytes:
+          description: 'An estimate of all that the firmware must set aside in SRAM: whichever of the tensor arena, the fast
+            scratch and model.tflite lie there.'
+          title: Total Sram Bytes
+          type: integer
         flash_bytes:
           description: The size of model.tflite.
           title: Flash Bytes
@@ -1498,6 +1503,7 @@ components:
       required:
       - format_version
       - sram_bytes
+      - total_sram_bytes
       - flash_bytes
       - arena_bytes
       - fast_scratch_bytes
