@@ -11,7 +11,7 @@ from app.progress import Progress
 from app.summary import print_summary
 from app.terminal import complain, say
 from app.vela import flags
-from app.vela.arena_target import compile_towards, constants_in_sram, shortfall
+from app.vela.arena_target import compile_towards, shortfall, target_for
 from app.vela.config import BUILT_IN_FILE, VelaConfig, read_ini_files, resolve
 from app.vela.tables import per_layer_csv, summary_csv
 from app.vela.wording import advice_in_flags, in_flags
@@ -65,7 +65,7 @@ def _compile_into_folder(options: Namespace) -> None:
         complain("notice", notice)
 
     source = read_file(options.network, "model")
-    result = _compile(source, wanted)
+    result, advice = _compile(source, wanted)
     files = {
         model_name: result.artifacts[MODEL],
         summary_name: summary_csv(network, source, result, target, wanted.arena_target),
@@ -75,22 +75,24 @@ def _compile_into_folder(options: Namespace) -> None:
     write_folder(folder, files)
 
     _print_details(options, wanted.config, result)
-    advice = advice_in_flags(result, constants_in_sram(result, target))
     warnings = map(in_flags, (*wanted.warnings, *result.warnings))
     print_summary(result.summary | {"advice": advice}, warnings, f"Wrote {folder / model_name}")
     if wanted.arena_target is not None and (warning := shortfall(wanted.arena_target, result)):
         complain("warning", warning)  # last, where it is seen
 
 
-def _compile(source: bytes, wanted: VelaConfig) -> Result:
+def _compile(source: bytes, wanted: VelaConfig) -> tuple[Result, list[str]]:
+    """Also its advice, as flags."""
     with Progress() as progress:
 
         def compile_with(config: Config) -> Result:
             return compile_model(source, config, progress.show)
 
         if wanted.arena_target is None:
-            return compile_with(wanted.config)
-        return compile_towards(wanted.arena_target, wanted.config, compile_with)
+            result = compile_with(wanted.config)
+        else:
+            result = compile_towards(wanted.arena_target, wanted.config, compile_with)
+        return result, advice_in_flags(result, lambda limit: target_for(limit, wanted.config, compile_with))
 
 
 def _print_details(options: Namespace, config: Config, result: Result) -> None:

@@ -8,19 +8,18 @@ from compiler.errors import InputError
 from compiler.npu.isa import Region
 from compiler.pipeline import Result
 from compiler.target.config import Config
-from compiler.target.memories import Target
+
+Compile = Callable[[Config], Result]
 
 
-def compile_towards(target_bytes: int, config: Config, compile_with: Callable[[Config], Result]) -> Result:
-    limit = target_bytes
+def compile_towards(target_bytes: int, config: Config, compile_with: Compile) -> Result:
     if config.target.is_sram(Region.CONSTANTS):
-        # `sram_limit` then counts the constants too, and only a compilation tells their size.
-        unlimited = compile_with(config)
-        if arena_bytes(unlimited) <= target_bytes:
-            return unlimited
-        limit += constants_in_sram(unlimited, config.target)
+        result = compile_with(config)
+        if arena_bytes(result) <= target_bytes:
+            return result
+        return compile_with(_beside_constants(target_bytes, config, compile_with))
     try:
-        result = compile_with(replace(config, sram_limit=limit))
+        result = compile_with(replace(config, sram_limit=target_bytes))
         if arena_bytes(result) <= target_bytes:
             return result
     except InputError as error:
@@ -29,13 +28,30 @@ def compile_towards(target_bytes: int, config: Config, compile_with: Callable[[C
     return compile_with(replace(config, optimise="size"))
 
 
+def _beside_constants(target_bytes: int, config: Config, compile_with: Compile) -> Config:
+    """`sram_limit` here counts the constants too, and each plan has commands of another length. The smallest plan's
+    are about the longest, so the search starts with room for those, and steps down a plan at a time."""
+    smallest = compile_with(replace(config, optimise="size", verify=False))
+    least = smallest.summary["sram_bytes"]
+    limit = least + target_bytes - arena_bytes(smallest)
+    while limit > least:
+        trial = compile_with(replace(config, sram_limit=limit, verify=False))
+        if arena_bytes(trial) <= target_bytes:
+            return replace(config, sram_limit=limit)
+        limit = trial.summary["sram_bytes"] - 1
+    return replace(config, optimise="size")
+
+
+def target_for(sram_limit: int, config: Config, compile_with: Compile) -> int:
+    """The arena cache size that asks for the same plan as this limit."""
+    if not config.target.is_sram(Region.CONSTANTS):
+        return sram_limit
+    return arena_bytes(compile_with(replace(config, optimise="performance", sram_limit=sram_limit, verify=False)))
+
+
 def arena_bytes(result: Result) -> int:
     allocation = json.loads(result.artifacts["allocation.json"])
     return int(allocation["arena_bytes"] + allocation["state_bytes"])
-
-
-def constants_in_sram(result: Result, target: Target) -> int:
-    return int(result.summary["sram_bytes"]) - arena_bytes(result) if target.is_sram(Region.CONSTANTS) else 0
 
 
 def shortfall(target_bytes: int, result: Result) -> str | None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from compiler.pipeline import Result
@@ -36,20 +36,20 @@ def in_flags(message: str) -> str:
     return _KEY.sub(lambda found: f"{FLAGS[found[2]]} " if found[2] else found[3] + FLAGS[found[4]], message)
 
 
-def advice_in_flags(result: Result, constant_bytes: int) -> list[str]:
-    """`constant_bytes` are those in SRAM, which `sram_limit` counts and `--arena-cache-size` does not."""
+def advice_in_flags(result: Result, arena_size: Callable[[int], int]) -> list[str]:
+    """`arena_size` gives the value of `--arena-cache-size` for a value of `sram_limit`."""
     sentences = []
     for advice in json.loads(result.artifacts["performance.json"])["advice"]:
         text, keys = in_flags(advice["text"]), advice["config"]
-        sentences.append(text.replace(settings(keys), _as_flags(keys, constant_bytes)) if keys else text)
+        sentences.append(text.replace(settings(keys), _as_flags(keys, arena_size)) if keys else text)
     return sentences
 
 
-def _as_flags(keys: Mapping[str, Any], constant_bytes: int) -> str:
+def _as_flags(keys: Mapping[str, Any], arena_size: Callable[[int], int]) -> str:
     if "quantised_io" in keys:
         return _QUANTISED_IO
     words = []
     for key, value in keys.items():
-        spelt = value - constant_bytes if key == "sram_limit" else value.title()
+        spelt = arena_size(value) if key == "sram_limit" else value.title()
         words.append(f"{FLAGS[key]} {spelt}")
     return f"`{' '.join(words)}`"

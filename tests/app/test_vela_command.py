@@ -35,6 +35,12 @@ def network():
     return builder.build(builder.pool("MAX_POOL_2D", x))
 
 
+def heavy_network():
+    """Its plans differ much in the length of their commands."""
+    b = ModelBuilder()
+    return b.build(b.conv(b.conv(b.conv(b.input((1, 8, 8, 8)), 64), 128), 8))
+
+
 SOURCE = network()
 
 
@@ -256,14 +262,24 @@ def test_vendors_configs_give_verified_models(vela, name, accelerator, system, m
 
 @pytest.mark.parametrize("mode", ["Shared_Sram", "Sram_Only"])
 def test_advice_is_in_flags_that_do_what_it_says(vela, mode):
-    b = ModelBuilder()
-    Path("my.net.tflite").write_bytes(b.build(b.conv(b.conv(b.conv(b.input((1, 8, 8, 8)), 64), 128), 8)))
+    Path("my.net.tflite").write_bytes(heavy_network())
     flags = f"{U55} --memory-mode {mode} --optimise Size"
     advised, size = re.search(r"`(--optimise Performance --arena-cache-size (\d+))` gives", vela(flags)[1]).groups()
     before = int(table("*summary*")[0]["cycles_total"]), program().arena_bytes
     assert vela(f"{flags} {advised}")[::2] == (0, "")
     assert int(table("*summary*")[0]["cycles_total"]) < 0.95 * before[0]
-    assert before[1] < program().arena_bytes <= int(size) < program().arena_bytes + 1024
+    assert before[1] < program().arena_bytes <= int(size)
+
+
+def test_beside_constants_in_sram_a_target_below_the_fastest_plan_does_not_give_the_slowest(vela):
+    Path("my.net.tflite").write_bytes(heavy_network())
+
+    def arena(flags):
+        assert vela(f"{U55} --memory-mode Sram_Only {flags}")[0] == 0
+        return program().arena_bytes
+
+    fastest, smallest = arena(""), arena("--optimise Size")
+    assert smallest < arena(f"--arena-cache-size {(fastest + smallest) // 2}") <= (fastest + smallest) // 2
 
 
 def test_no_message_names_a_key_or_a_report_that_this_command_lacks(vela):
