@@ -28,6 +28,9 @@ from worker.settings import Limits
 
 Files = dict[str, bytes]
 
+# Requests, Redis and heartbeats come first. SCHED_IDLE would let any busy neighbour starve a job into its time limit.
+_NICENESS = 10
+
 
 @dataclass(frozen=True)
 class Task:
@@ -99,6 +102,7 @@ def _live(task: Task, pipe: Connection, worker_pid: int) -> NoReturn:
         die_with_parent(signal.SIGKILL)
         for number in (signal.SIGINT, signal.SIGTERM):  # a service manager signals us all, and the worker decides
             signal.signal(number, signal.SIG_IGN)
+        os.nice(_NICENESS)
         gc.set_threshold(200_000, 50, 50)  # the collector would take a seventh of a compilation's time
         if os.getppid() == worker_pid:  # or it died before the line above could take effect
             _compile_and_answer(task, pipe)

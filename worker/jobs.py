@@ -10,14 +10,13 @@ from redis.client import Pipeline
 from rq import Worker
 
 from compiler.errors import InputError
-from compiler.target.values import quote
 from worker import database, metrics
 from worker.blobs import Blobs, DataMissingError
-from worker.database import load, load_watched, transact, watch
+from worker.database import load_watched, transact, watch
 from worker.listing import JobFilter, Page, job_indexes, position, read_page
 from worker.logs import log, log_context
+from worker.lookup import JobLookup, owned
 from worker.models import Models
-from worker.problems import RefusalError
 from worker.records import JobRecord, RunRecord, decode, encode, epoch_seconds, now
 from worker.runs import Runs
 from worker.store import Store, open_store
@@ -43,9 +42,7 @@ class Jobs:
         return job if job and job.owner == owner else None
 
     def find(self, owner: str, job_id: str) -> JobRecord:
-        if (job := self.get(owner, job_id)) is None:
-            raise _not_found(job_id)
-        return job
+        return owned(self._load(job_id), owner, job_id)
 
     def page(self, owner: str, wanted: JobFilter, limit: int, cursor: str | None) -> Page[JobRecord]:
         def load_wanted(job_ids: Sequence[str]) -> list[JobRecord]:
@@ -79,9 +76,8 @@ class Jobs:
         """Gives the job as it is afterwards, which is not cancelled if it had finished."""
 
         def attempt(transaction: Pipeline) -> JobRecord:
-            job, leave_run = self._watch(transaction, job_id)
-            if job is None or job.owner != owner:
-                raise _not_found(job_id)
+            found, leave_run = self._watch(transaction, job_id)
+            job = owned(found, owner, job_id)
             if not job.is_finished:
                 job = replace(job, status="cancelled", finished_at=now(), run=None)
                 transaction.multi()
@@ -144,14 +140,10 @@ class Jobs:
         return job.following(run), leave_run
 
     def _load(self, job_id: str) -> JobRecord | None:
-        key = database.JOB.format(job_id)
-        job = load(self.redis, JobRecord, key)
-        if job is None or job.run is None:
-            return job
-        if run := self.runs.get(job.run):
-            return job.following(run)
-        job = load(self.redis, JobRecord, key)  # it was cancelled or deleted between the two reads
-        return None if job is None or job.run else job
+        lookup = JobLookup(job_id)
+        while lookup.keys:
+            lookup.take(self.redis.mget(lookup.keys))
+        return lookup.found
 
     def _load_many(self, job_ids: Sequence[str]) -> list[JobRecord]:
         stored = self.redis.mget([database.JOB.format(job_id) for job_id in job_ids]) if job_ids else []
@@ -174,7 +166,3 @@ def open_jobs(redis_url: str, data_dir: Path) -> Jobs:
         # The URL may hold a password, so it is not shown.
         raise InputError(f"Cannot use the Redis at REDIS_URL: {error} Start it, or correct REDIS_URL.") from error
     return Jobs(redis, open_store(data_dir))
-
-
-def _not_found(job_id: str) -> RefusalError:
-    return RefusalError(404, "job_not_found", f"There is no job {quote(job_id)}. Check the id; old jobs are deleted.")

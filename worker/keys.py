@@ -25,7 +25,7 @@ FORMAT = 1
 LOCAL = "local"  # owns what is submitted while the service has no keys
 Role = Literal["jobs", "metrics"]
 
-_KEYS = "microkiln:keys"
+KEYS = "microkiln:keys"
 _TOKEN = re.compile(r"mk_([0-9a-f]{12})_[0-9a-f]{64}")
 
 
@@ -38,6 +38,9 @@ class Key:
     sha256: str
     created_at: str
     revoked_at: str | None = None
+
+    def is_made_of(self, token: str) -> bool:
+        return hmac.compare_digest(self.sha256, _digest(token))
 
 
 def key_id_in(token: str) -> str | None:
@@ -71,23 +74,15 @@ class Keys:
             if active := [key.id for key in self.all() if not key.revoked_at]:
                 raise InputError(f"Some keys are still in use: {', '.join(active)}. Revoke them first.")
             transaction.multi()
-            transaction.delete(_KEYS)
+            transaction.delete(KEYS)
 
-        self._redis.transaction(attempt, _KEYS)
+        self._redis.transaction(attempt, KEYS)
 
     def all(self) -> list[Key]:
-        return sorted(map(_decode, self._redis.hvals(_KEYS)), key=lambda key: key.created_at)
+        return sorted(map(decode_key, self._redis.hvals(KEYS)), key=lambda key: key.created_at)
 
     def exist(self) -> bool:
-        return bool(self._redis.exists(_KEYS))
-
-    def active(self, key_id: str) -> Key | None:
-        key = self._get(key_id)
-        return key if key and not key.revoked_at else None
-
-    def authenticate(self, token: str) -> Key | None:
-        key = self.active(key_id) if (key_id := key_id_in(token)) else None
-        return key if key and hmac.compare_digest(key.sha256, _digest(token)) else None
+        return bool(self._redis.exists(KEYS))
 
     def _find(self, key_id: str) -> Key:
         key_id = key_id_in(key_id) or key_id  # whoever finds a leaked key has the whole of it
@@ -97,11 +92,11 @@ class Keys:
         raise InputError(f"No key has the id {quote(shown)}. `microkiln keys list` shows the ids.")
 
     def _get(self, key_id: str) -> Key | None:
-        stored = self._redis.hget(_KEYS, key_id)
-        return None if stored is None else _decode(stored)
+        stored = self._redis.hget(KEYS, key_id)
+        return None if stored is None else decode_key(stored)
 
     def _write(self, key: Key) -> None:
-        self._redis.hset(_KEYS, key.id, json.dumps({"format": FORMAT, **asdict(key)}))
+        self._redis.hset(KEYS, key.id, json.dumps({"format": FORMAT, **asdict(key)}))
 
 
 def _now() -> str:
@@ -112,7 +107,7 @@ def _digest(token: str) -> str:
     return sha256(token.encode()).hexdigest()
 
 
-def _decode(stored: bytes | str) -> Key:
+def decode_key(stored: bytes | str) -> Key:
     members = json.loads(stored)
     if members["format"] != FORMAT:
         message = "The key was stored by a newer release of microkiln. Upgrade this one to read it."

@@ -29,6 +29,11 @@ def die_with_parent(signal_number: int) -> None:
         _prctl(_PR_SET_PDEATHSIG, int(signal_number))
 
 
+def _prepare_child() -> None:
+    die_with_parent(signal.SIGTERM)
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # or under `stty tostop` its first log entry would suspend it
+
+
 class Child:
     def __init__(
         self,
@@ -50,8 +55,10 @@ class Child:
             env=self._environment,
             stdin=subprocess.DEVNULL,
             pass_fds=self._inherited_files,
-            start_new_session=True,  # Ctrl-C reaches us alone, and we stop the workers before their Redis
-            preexec_fn=lambda: die_with_parent(signal.SIGTERM),
+            # Ctrl-C reaches us alone, and we stop the workers before their Redis. A new session would do that too, but
+            # Linux gives each session an equal share of the CPU, and a horse could then not give way to the API.
+            process_group=0,
+            preexec_fn=_prepare_child,
         )
 
     def revive(self) -> None:

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from fastapi import Request
-from redis import Redis
 
 from app.api import signing
 from app.api.browsers import check_host, check_origin
 from app.api.errors import ApiError
+from app.api.loop_redis import LoopRedis
 from app.api.policy import Policy
 from app.api.rates import Rates
-from worker.keys import LOCAL, Keys, Role, key_id_in
+from worker.keys import KEYS, LOCAL, Key, Role, decode_key, key_id_in
 from worker.settings import Limits
 
 METRICS_PATH = "/metrics"
@@ -33,53 +33,56 @@ def is_public(path: str) -> bool:
 
 
 class Access:
-    """Its methods block on Redis."""
-
-    def __init__(self, redis: Redis, limits: Limits, policy: Policy) -> None:
+    def __init__(self, redis: LoopRedis, limits: Limits, policy: Policy) -> None:
         self.policy = policy
         self.signer = signing.Signer(redis)
-        self._keys = Keys(redis)
+        self._redis = redis
         self._rates = Rates(redis, limits)
         self._has_required_keys = policy.require_keys
 
-    def keys_required(self) -> bool:
+    async def keys_required(self) -> bool:
         """Once true it stays so, and a Redis that comes back empty does not open the service."""
-        if not self._has_required_keys and self._keys.exist():
+        if not self._has_required_keys and await self._redis.ask("EXISTS", KEYS):
             self._has_required_keys = True
         return self._has_required_keys
 
-    def admit(self, request: Request) -> Caller:
+    async def admit(self, request: Request) -> Caller:
         """Raises the refusal. It reads the request's head alone."""
         headers, token = request.headers, _bearer(request)
         if request.method in ("GET", "HEAD") and not key_id_in(token) and signing.PARAMETER in request.query_params:
-            caller = self._by_link(request.scope["path"], request.query_params[signing.PARAMETER])
-        elif self.keys_required():
-            caller = self._by_key(token, "metrics" if request.scope["path"] == METRICS_PATH else "jobs")
+            caller = await self._by_link(request.scope["path"], request.query_params[signing.PARAMETER])
+        elif await self.keys_required():
+            caller = await self._by_key(token, "metrics" if request.scope["path"] == METRICS_PATH else "jobs")
         else:
             caller = self._without_key(request)
         request.state.caller = caller  # before the rate, so that the log says who went over it
         has_body = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
-        self._rates.spend(caller.key_id, is_upload=has_body)
+        await self._rates.spend(caller.key_id, is_upload=has_body)
         return caller
 
-    def is_revoked(self, caller: Caller) -> bool:
-        return self._caller(caller.key_id) is None
+    async def is_revoked(self, caller: Caller) -> bool:
+        return await self._caller(caller.key_id) is None
 
-    def _caller(self, key_id: str) -> Caller | None:
+    async def _caller(self, key_id: str) -> Caller | None:
         if key_id == LOCAL:
-            return None if self.keys_required() else _ANYONE
-        return Caller(key.id, key.owner) if (key := self._keys.active(key_id)) else None
+            return None if await self.keys_required() else _ANYONE
+        return Caller(key.id, key.owner) if (key := await self._active_key(key_id)) else None
 
-    def _by_link(self, path: str, signature: str) -> Caller:
-        if (caller := self._caller(self.signer.verify(path, signature))) is None:
+    async def _active_key(self, key_id: str) -> Key | None:
+        stored = await self._redis.ask("HGET", KEYS, key_id)
+        return key if stored and not (key := decode_key(stored)).revoked_at else None
+
+    async def _by_link(self, path: str, signature: str) -> Caller:
+        if (caller := await self._caller(await self.signer.verify(path, signature))) is None:
             raise signing.invalid_link()
         return caller
 
-    def _by_key(self, token: str, role: Role) -> Caller:
+    async def _by_key(self, token: str, role: Role) -> Caller:
         if not token:
             cure = "Send `Authorization: Bearer KEY`. The operator makes one with `microkiln keys create`."
             raise _unauthorised("key_required", f"This server needs an API key. {cure}")
-        if (key := self._keys.authenticate(token)) is None:
+        key = await self._active_key(key_id) if (key_id := key_id_in(token)) else None
+        if key is None or not key.is_made_of(token):
             raise invalid_key()
         if key.role != role:
             cure = f"Use one from `microkiln keys create{' --metrics' * (role == 'metrics')}`."

@@ -26,16 +26,16 @@ class Links(BaseModel):
 
 
 @router.get("/access", response_description="Whether the other routes need an API key.")
-def get_access(access: TheAccess) -> AccessRule:
-    return AccessRule(keys_required=access.keys_required())
+async def get_access(access: TheAccess) -> AccessRule:
+    return AccessRule(keys_required=await access.keys_required())
 
 
 @router.post("/jobs/{id}/links", response_description="Signed URLs for the job's events and artifacts.")
-def create_links(job: TheJob, caller: TheCaller, access: TheAccess) -> Links:
+async def create_links(job: TheJob, caller: TheCaller, access: TheAccess) -> Links:
     """For a browser, which sends no key with a download or an `EventSource`. Revoking the key ends its links."""
     expiry = int(time.time()) + access.policy.link_seconds
     paths = [f"{job_url(job)}/events", *(f"{job_url(job)}/artifacts/{name}" for name in job.artifacts)]
-    events, *artifacts = access.signer.sign(paths, caller.key_id, expiry)
+    events, *artifacts = await access.signer.sign(paths, caller.key_id, expiry)
     return Links(
         expires_at=datetime.fromtimestamp(expiry, UTC).strftime("%Y-%m-%dT%H:%M:%S.000Z"),
         events=events,

@@ -8,28 +8,30 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
-from app.api import access_routes, info_routes, probe_routes
+from app.api import access_routes, event_routes, info_routes, job_routes, model_routes, probe_routes, submit_routes
 from app.api.access import Access
 from app.api.backend import Backend
 from app.api.browsers import Cors
 from app.api.document import DESCRIPTION, complete
 from app.api.errors import handle_errors
 from app.api.gate import Gate
+from app.api.loop_redis import LoopRedis
 from app.api.policy import Policy
 from app.api.prometheus import create_registry
 from app.api.readiness import Readiness
 from app.api.request_log import RequestLog
-from app.api.routers import ROUTERS
 from app.web import routes as web_routes
 from compiler.version import VERSION
 from worker.jobs import Jobs
 from worker.settings import Limits
 
+_ROUTES = (submit_routes, job_routes, event_routes, model_routes, access_routes, info_routes, probe_routes, web_routes)
 
-def create_app(jobs: Jobs, limits: Limits, stopping: Event, policy: Policy) -> ASGIApp:
+
+def create_app(jobs: Jobs, redis: LoopRedis, limits: Limits, stopping: Event, policy: Policy) -> ASGIApp:
     api = create_api(limits)
-    api.state.backend = Backend(jobs, limits, stopping)
-    api.state.access = access = Access(jobs.redis, limits, policy)
+    api.state.backend = Backend(jobs, redis, limits, stopping)
+    api.state.access = access = Access(redis, limits, policy)
     api.state.readiness = Readiness(jobs)
     api.state.registry = registry = create_registry(jobs)
     # These wrap FastAPI whole, so that even its answer to a fault has an id and can be read by a web tool.
@@ -48,8 +50,8 @@ def create_api(limits: Limits) -> FastAPI:
         max_body_size=limits.upload_bytes,
         generate_unique_id_function=lambda route: route.name,
     )
-    for router in (*ROUTERS, access_routes.router, info_routes.router, probe_routes.router, web_routes.router):
-        api.include_router(router)
+    for routes in _ROUTES:
+        api.include_router(routes.router)
     handle_errors(api, limits.upload_bytes)
     # On a copy, as FastAPI keeps what it generates.
     generate = api.openapi

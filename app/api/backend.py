@@ -8,8 +8,10 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Path, Request
 
 from app.api.changes import Changes
+from app.api.loop_redis import LoopRedis
 from app.api.owner import Owner
 from worker.jobs import Jobs
+from worker.lookup import JobLookup, owned
 from worker.records import JobRecord
 from worker.settings import Limits
 
@@ -18,12 +20,19 @@ _TRANSFERS = 12
 
 
 class Backend:
-    def __init__(self, jobs: Jobs, limits: Limits, stopping: Event) -> None:
+    def __init__(self, jobs: Jobs, redis: LoopRedis, limits: Limits, stopping: Event) -> None:
         self.jobs = jobs
         self.limits = limits
         self.stopping = stopping
         self.changes = Changes(jobs.redis, stopping)
+        self._redis = redis
         self._transfers = CapacityLimiter(_TRANSFERS)
+
+    async def find_job(self, owner: str, job_id: str) -> JobRecord:
+        lookup = JobLookup(job_id)
+        while lookup.keys:
+            lookup.take(await self._redis.ask("MGET", *lookup.keys))
+        return owned(lookup.found, owner, job_id)
 
     async def transfer(self, work: Callable[[], T]) -> T:
         """For work on whole files. Few run at once, which bounds memory, and none takes a thread from status reads."""
@@ -39,8 +48,8 @@ TheBackend = Annotated[Backend, Depends(_backend)]
 JobId = Annotated[str, Path(alias="id")]
 
 
-def _job(backend: TheBackend, owner: Owner, job_id: JobId) -> JobRecord:
-    return backend.jobs.find(owner, job_id)
+async def _job(backend: TheBackend, owner: Owner, job_id: JobId) -> JobRecord:
+    return await backend.find_job(owner, job_id)
 
 
 TheJob = Annotated[JobRecord, Depends(_job)]

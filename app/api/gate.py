@@ -4,7 +4,6 @@ import time
 from contextlib import suppress
 
 from fastapi import Request
-from fastapi.concurrency import run_in_threadpool
 from redis import RedisError
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -27,7 +26,7 @@ class Gate:
         answer = send
         try:
             if not is_public(scope["path"]):
-                caller = await run_in_threadpool(self._access.admit, request)
+                caller = await self._access.admit(request)
                 answer = _PrivateAnswer(request, send, self._access, caller)
             check_declared_length(request, self._upload_bytes)
         except (ApiError, MicrokilnError, RedisError) as error:
@@ -70,5 +69,5 @@ class _PrivateAnswer:
         if time.monotonic() - self._checked_at > _TRUSTED_SECONDS:
             self._checked_at = time.monotonic()
             with suppress(RedisError):  # a wait outlasts a restart of Redis
-                return await run_in_threadpool(self._access.is_revoked, self._caller)
+                return await self._access.is_revoked(self._caller)
         return False

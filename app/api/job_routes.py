@@ -4,7 +4,6 @@ from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 
 from app.api.backend import JobId, TheBackend, TheJob
 from app.api.downloads import artifact_response
@@ -38,7 +37,7 @@ def list_jobs(
 
 @router.get("/{id}", response_description="The job, finished or not.")
 async def get_job(request: Request, backend: TheBackend, owner: Owner, job_id: JobId, wait: Wait = 0) -> Job:
-    job = await run_in_threadpool(backend.jobs.find, owner, job_id)
+    job = await backend.find_job(owner, job_id)
     return public_job(await wait_for_end(request, backend, job, wait))
 
 

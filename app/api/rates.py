@@ -6,9 +6,8 @@ stored is the time at which it will be whole again.
 
 import math
 
-from redis import Redis
-
 from app.api.errors import ApiError
+from app.api.loop_redis import LoopRedis
 from worker.settings import REQUEST_RATE, UPLOAD_RATE, Limits
 
 _WHOLE_AT = "microkiln:rates:1"
@@ -28,17 +27,17 @@ return 0
 
 
 class Rates:
-    def __init__(self, redis: Redis, limits: Limits) -> None:
-        self._spend = redis.register_script(_SPEND)
+    def __init__(self, redis: LoopRedis, limits: Limits) -> None:
+        self._redis = redis
         self._limits = limits
 
-    def spend(self, key_id: str, *, is_upload: bool) -> None:
+    async def spend(self, key_id: str, *, is_upload: bool) -> None:
         """Uploads have an allowance of their own, so that neither polling nor submitting can starve the other."""
         if is_upload:
             noun, limit, variable = "uploads", self._limits.uploads_per_minute, UPLOAD_RATE
         else:
             noun, limit, variable = "requests", self._limits.requests_per_minute, REQUEST_RATE
-        if limit and (wait_ms := self._spend([_WHOLE_AT], [f"{key_id}:{noun}", limit])):
+        if limit and (wait_ms := await self._redis.ask("EVAL", _SPEND, 1, _WHOLE_AT, f"{key_id}:{noun}", limit)):
             seconds = math.ceil(wait_ms / 1000)
             cure = f"Try again in {seconds} s, or raise {variable} on the server."
             detail = f"You are over this server's limit of {limit:,} {noun} a minute. {cure}"

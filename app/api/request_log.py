@@ -32,7 +32,7 @@ class RequestLog:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         given = Headers(scope=scope).get("x-request-id", "")
         request_id = given if _CALLERS_ID.fullmatch(given) else secrets.token_hex(8)
-        scope.setdefault("state", {})["request_id"] = request_id
+        scope.setdefault("state", {})
         job_id = match[1] if (match := _JOB_PATH.match(scope["path"])) else None
         status, started = 0, time.perf_counter()
 

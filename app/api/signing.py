@@ -10,9 +10,8 @@ import time
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from redis import Redis
-
 from app.api.errors import ApiError
+from app.api.loop_redis import LoopRedis
 
 PARAMETER = "signature"
 _SECRET = "microkiln:link-secret:1"
@@ -21,17 +20,19 @@ _CURE = "Get a new one from POST /v1/jobs/{id}/links."
 
 
 class Signer:
-    def __init__(self, redis: Redis) -> None:
+    def __init__(self, redis: LoopRedis) -> None:
         self._redis = redis
 
-    def sign(self, paths: Iterable[str], key_id: str, expiry: int) -> list[str]:
-        while (secret := self._redis.get(_SECRET)) is None:
-            self._redis.set(_SECRET, secrets.token_hex(32), nx=True)  # of several API processes, the first wins
+    async def sign(self, paths: Iterable[str], key_id: str, expiry: int) -> list[str]:
+        while (secret := await self._redis.ask("GET", _SECRET)) is None:
+            await self._redis.ask(
+                "SET", _SECRET, secrets.token_hex(32), "NX"
+            )  # the first API process wins
         return [f"{quote(path)}?{PARAMETER}={key_id}.{expiry}.{_mac(secret, path, key_id, expiry)}" for path in paths]
 
-    def verify(self, path: str, signature: str) -> str:
+    async def verify(self, path: str, signature: str) -> str:
         """The id of the key that the link was made for."""
-        parts, secret = _SIGNATURE.fullmatch(signature), self._redis.get(_SECRET)
+        parts, secret = _SIGNATURE.fullmatch(signature), await self._redis.ask("GET", _SECRET)
         if not (parts and secret and hmac.compare_digest(parts[3], _mac(secret, path, parts[1], int(parts[2])))):
             raise invalid_link()
         if time.time() >= int(parts[2]):
@@ -43,6 +44,6 @@ def invalid_link() -> ApiError:
     return ApiError(403, "invalid_link", f"The link is damaged, is for something else, or its key is revoked. {_CURE}")
 
 
-def _mac(secret: bytes | str, path: str, key_id: str, expiry: int) -> str:
+def _mac(secret: bytes, path: str, key_id: str, expiry: int) -> str:
     message = f"{key_id}.{expiry}.{path}".encode(errors="backslashreplace")
-    return hmac.new(secret.encode() if isinstance(secret, str) else secret, message, "sha256").hexdigest()
+    return hmac.new(secret, message, "sha256").hexdigest()

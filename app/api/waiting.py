@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 from fastapi import Request
-from fastapi.concurrency import run_in_threadpool
 from redis import RedisError
 
 from app.api.backend import Backend
@@ -42,7 +41,7 @@ async def follow(
                 woken.clear()  # before the read, so that no change falls between the two
                 pause = _RETRY_SECONDS
                 with suppress(RedisError):  # the job outlasts a restart of Redis, so the wait does too
-                    job = await run_in_threadpool(backend.jobs.find, job.owner, job.id)
+                    job = await backend.find_job(job.owner, job.id)
                     pause = _QUIET_SECONDS
                 yield job
                 if job.is_finished or backend.changes.is_closed or (left := deadline - time.monotonic()) <= 0:

@@ -1,11 +1,12 @@
 """A real `microkiln serve`, with its log and its keys at hand."""
 
+import asyncio
 import json
 import os
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
@@ -14,6 +15,7 @@ import httpx2
 import yaml
 from redis import Redis
 
+from app.api.loop_redis import LoopRedis
 from app.commands.data_dir import announced_url
 from tests.worker.services import PATIENCE, ROOT, require_redis, small_model
 from worker.keys import Keys
@@ -51,6 +53,15 @@ class Service:
         job = self.http.get(accepted.headers["location"], params={"wait": PATIENCE}, headers=headers).json()
         assert job["status"] == "succeeded", job
         return job
+
+    def as_another_api(self, action):
+        """Awaits `action`, which is given the Redis."""
+
+        async def run():
+            async with aclosing(LoopRedis(self.redis_url)) as redis:
+                return await action(redis)
+
+        return asyncio.run(run())
 
     def log(self):
         return [json.loads(line) for line in self.log_file.read_text().split("\n")[:-1]]

@@ -29,20 +29,22 @@ def test_a_rate_is_for_one_key_and_uploads_have_their_own(strict):
     assert strict.http.get("/healthz", headers=headers).status_code == 200
 
 
+def spend(service, key_id, per_minute):
+    limits = Limits(requests_per_minute=per_minute)
+    service.as_another_api(lambda redis: Rates(redis, limits).spend(key_id, is_upload=False))
+
+
 def test_a_rate_is_shared_between_processes(strict):
     key, headers = strict.new_key()
-    elsewhere = Rates(strict.redis, Limits(requests_per_minute=3))
     for _ in range(3):
-        elsewhere.spend(key.id, is_upload=False)
+        spend(strict, key.id, per_minute=3)
     assert refusal(strict.http.get("/v1/targets", headers=headers)) == (429, "rate_limited")
 
 
 def test_an_allowance_comes_back_and_costs_no_write_to_disk(keyless):
-    rates = Rates(keyless.redis, Limits(requests_per_minute=120))
-
     def is_allowed():
         try:
-            rates.spend("someone", is_upload=False)
+            spend(keyless, "someone", per_minute=120)
         except ApiError:
             return False
         return True

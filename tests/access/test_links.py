@@ -15,8 +15,7 @@ from tests.worker.services import eventually
 def linked(keyed, alice):
     """A key of its own that shares Alice's job, and its links to that job."""
     headers, job = alice
-    owner = keyed.keys.authenticate(headers["Authorization"].split()[1])
-    key, headers = keyed.new_key(jobs_of=owner.id)
+    key, headers = keyed.new_key(jobs_of=headers["Authorization"].split()[1])
     return key, headers, keyed.http.post(f"/v1/jobs/{job['id']}/links", headers=headers).json()
 
 
@@ -69,7 +68,9 @@ def test_no_part_of_a_signature_can_be_changed(keyed, linked):
 def test_a_link_ends_with_its_time_or_its_key(keyed, linked):
     key, headers, links = linked
     url = links["artifacts"]["model.tflite"]
-    [expired] = Signer(keyed.redis).sign([url.partition("?")[0]], key.id, int(time.time()))
+    [expired] = keyed.as_another_api(
+        lambda redis: Signer(redis).sign([url.partition("?")[0]], key.id, int(time.time()))
+    )
     assert refusal(keyed.http.get(expired)) == (403, "link_expired")
     assert keyed.http.get(expired, headers=headers).status_code == 200
     assert keyed.http.get(url).status_code == 200

@@ -13,6 +13,7 @@ import pytest
 
 from app.cli import main
 from app.commands.listening import must_require_keys, resolve
+from tests.tools import unavailable
 from tests.worker.services import (
     EXAMPLE_CONFIG,
     EXAMPLE_MODEL,
@@ -25,7 +26,6 @@ from tests.worker.services import (
     require_redis,
     server,
     small_model,
-    unavailable,
 )
 from worker.private_redis import private_redis
 

@@ -13,6 +13,7 @@ import pytest
 from redis import Redis, RedisError
 
 from compiler.errors import MicrokilnError
+from tests.tools import unavailable
 from worker.processes import Child, stop, worker_environment
 from worker.redis_program import find_redis_program
 
@@ -20,10 +21,6 @@ ROOT = Path(__file__).parents[2]
 EXAMPLE_MODEL = ROOT / "examples" / "kws.tflite"
 EXAMPLE_CONFIG = ROOT / "examples" / "memory.json"
 PATIENCE = 120  # seconds; reached only when a test fails
-
-
-def unavailable(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def require_redis():

@@ -97,6 +97,17 @@ def test_failed_jobs_say_why_and_the_worker_lives_on(rig):
     assert rig.jobs.live_workers() == 1
 
 
+def test_a_horse_gives_way_to_its_server(rig):
+    job, horse = rig.hold()
+    # Linux compares the niceness of processes only within one session.
+    assert os.getsid(horse) == os.getsid(0)
+    assert os.getpgid(horse) != os.getpgid(0)
+    niceness = [os.getpriority(os.PRIO_PROCESS, pid) for pid in (0, rig.worker.pid, horse)]
+    assert niceness[1:] == [niceness[0], min(niceness[0] + 10, 19)]
+    rig.jobs.delete(LOCAL, job.id)
+    eventually(lambda: not alive([horse]))
+
+
 def test_a_killed_horse_is_retried(rig):
     job, horse = rig.hold()
     os.kill(horse, signal.SIGKILL)
