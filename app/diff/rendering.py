@@ -9,6 +9,7 @@ from worker.text import printable
 _TOTALS = {
     "accelerator": "Accelerator",
     "sram_bytes": "SRAM, bytes",
+    "total_sram_bytes": "SRAM with TFLite Micro, estimated",
     "arena_bytes": "Arena, bytes",
     "flash_bytes": "Flash, bytes",
     "cycles": "NPU cycles, estimated",
@@ -95,7 +96,7 @@ def _layers(layers: list[Changes], count: int, quote: Quote) -> Iterator[_Table 
     if rows:
         yield _Table("<<>>>", [("Layer", "Name", "Cycles before", "After", "Change"), *rows])
     if count > len(rows):
-        yield f"Layers that changed: {count:,} in all."
+        yield f"{len(rows):,} of the {count:,} layers that changed are shown."
     elif not count:
         yield "No layer changed."
 

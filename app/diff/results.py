@@ -26,6 +26,7 @@ class Totals(BaseModel):
     accelerator: str
     verification: str
     sram_bytes: Count
+    total_sram_bytes: Count | None = None
     arena_bytes: Count
     flash_bytes: Count | None
     cycles: Count
@@ -60,6 +61,7 @@ class Performance(BaseModel):
 
 class _Allocation(BaseModel):
     sram_bytes: Count
+    total_sram_bytes: Count | None = None
     arena_bytes: Count
     flash_bytes: Count | None = None
 
@@ -123,6 +125,7 @@ def _from_reports(path: Path, reports: Mapping[str, bytes], model_bytes: int | N
         accelerator=performance.accelerator,
         verification=report(_Verification, "verification.json").status,
         sram_bytes=allocation.sram_bytes,
+        total_sram_bytes=allocation.total_sram_bytes,
         arena_bytes=allocation.arena_bytes,
         flash_bytes=allocation.flash_bytes if model_bytes is None else model_bytes,
         cycles=performance.cycles,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from compiler.pipeline import Result
-from compiler.report.wording import settings
+from compiler.wording import settings
 
 FLAGS = {
     "accelerator": "--accelerator-config",

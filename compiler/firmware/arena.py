@@ -37,12 +37,8 @@ class Arena:
     uncounted: tuple[str, ...]  # operators whose kernels' needs are unknown
 
     @property
-    def overhead_bytes(self) -> int:
-        return self.scratch_bytes + self.runtime_bytes
-
-    @property
     def total_bytes(self) -> int:
-        return self.plan_bytes + self.npu_state_bytes + self.overhead_bytes
+        return self.plan_bytes + self.npu_state_bytes + self.scratch_bytes + self.runtime_bytes
 
 
 def estimate_arena(compiled: Model) -> Arena:

@@ -17,6 +17,7 @@ from compiler.sim.program import Program
 from compiler.target.memories import Target
 from compiler.verify.outcome import Verification
 from compiler.version import VERSION
+from compiler.wording import MEMORY_NAMES
 
 # Read with the code, so that a running worker never mixes one release's code with another's templates.
 _TEMPLATES = {path.stem: path.read_text().encode() for path in Path(__file__).with_name("templates").glob("*.in")}
@@ -79,6 +80,8 @@ def _about_target(target: Target) -> dict[str, object]:
         "memory_mode": c_string(target.memory_mode.name),
         "model_memory": target.memory(Region.CONSTANTS).kind.value,
         "arena_memory": target.memory(Region.ARENA).kind.value,
+        "model_home": MEMORY_NAMES[target.memory(Region.CONSTANTS).kind.value],
+        "arena_home": MEMORY_NAMES[target.memory(Region.ARENA).kind.value],
         "driver_settings": "\n".join(f"#define NPU_MODEL_{name} {value}" for name, value in settings),
         "driver_flags": " ".join(driver_flags(target)),
     }

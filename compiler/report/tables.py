@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 
 from compiler.report.summary import Report, cpu_reasons, place_of
-from compiler.report.wording import plain, shape
+from compiler.wording import plain, shape
 
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _LAYER_COLUMNS = (

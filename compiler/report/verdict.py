@@ -6,7 +6,7 @@ It is drawn from the summary alone, which is all that a client has. An older ser
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from compiler.report.wording import MEMORY_NAMES, counted, duration, percent, size
+from compiler.wording import MEMORY_NAMES, counted, duration, percent, size
 
 Tone = Literal["good", "caution", "bad"]
 _HEAVY_CPU_SHARE = 0.01  # of the MACs: the CPU is so much slower that it may then take as long as the NPU

@@ -7,13 +7,13 @@ from compiler.firmware.arena import unloadable_subgraphs
 from compiler.firmware.header import driver_flags
 from compiler.memory.state import FIRST_STATE_REGION
 from compiler.report.summary import Report
-from compiler.report.wording import kind
 from compiler.sim.plan import is_npu
 from compiler.sim.program import Program
 from compiler.target.memories import Target
 from compiler.tflite.micro import missing_kernel
 from compiler.tflite.model import Model, Operator, Subgraph
 from compiler.verify.outcome import quoted
+from compiler.wording import kind
 
 _MIN_LEVELS = 8  # a part of a concatenation with fewer has lost five of its eight bits
 _KEEPS_VALUES = ("QUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE")

@@ -56,10 +56,17 @@ def diff(results, capsys):
 def test_every_kind_of_result_gives_the_summarys_totals(diff, results, before, after):
     old, new = results[1].values()
     totals = json.loads(diff(before, after, "--json"))["totals"]
-    assert totals.keys() > {"sram_bytes", "flash_bytes", "cycles", "inference_ms", "cpu_operators"}
+    assert totals.keys() > {"sram_bytes", "total_sram_bytes", "flash_bytes", "cycles", "inference_ms", "cpu_operators"}
     for key, total in totals.items():
         change = None if isinstance(old[key], str) else new[key] - old[key]
         assert total == {"before": old[key], "after": new[key], "change": change}
+
+
+def test_a_figure_that_an_older_release_lacks_is_unknown(diff, results):
+    summary = {key: value for key, value in results[1]["old"].items() if key != "total_sram_bytes"}
+    (results[0] / "older.json").write_text(json.dumps({"status": "succeeded", "summary": summary}))
+    (row,) = (line for line in diff("older.json", "new").splitlines() if "TFLite Micro" in line)
+    assert row.split()[-2:] == ["unknown", f"{results[1]['new']['total_sram_bytes']:,}"]
 
 
 def test_layers_are_paired_by_name_and_their_changes_add_up(diff):

@@ -292,3 +292,4 @@ def test_fast_scratch_is_in_the_header_and_the_readme():
     assert int(size) > 0
     assert (macro(result, "FAST_SCRATCH_BYTES"), macro(result, "REGIONCFG_1")) == (size, "3")
     assert f"fast memory of {size} bytes" in unpacked(result)["README.md"]
+    assert "Put the arena in DRAM" in unpacked(result)["README.md"]

@@ -10,10 +10,10 @@ from compiler.errors import RequirementError
 from compiler.memory.plan import Point
 from compiler.pipeline import Result, compile_model
 from compiler.report.tradeoff import tradeoff
-from compiler.report.wording import size
 from compiler.target.boards import BOARDS
 from compiler.target.config import Requirements
 from compiler.target.settings import config_to_json, read_config
+from compiler.wording import size
 from examples.builder import ModelBuilder
 from tests.compiling import Compiled, compiled, make_config
 from tests.report.networks import CASES, case, residual

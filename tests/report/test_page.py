@@ -7,9 +7,9 @@ from itertools import accumulate
 
 import pytest
 
+from compiler import wording
 from compiler.errors import RequirementError
 from compiler.pipeline import compile_model
-from compiler.report import wording
 from compiler.report.page.markup import tag, to_document
 from compiler.report.source_macs import source_macs
 from compiler.report.verdict import judge

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from compiler import wording
 from compiler.npu.isa import Region
-from compiler.report import wording
 from compiler.report.advice.advice import Advice, Facts
-from compiler.report.wording import MEMORY_NAMES, percent, settings, size, time_of
 from compiler.verify.outcome import quoted
+from compiler.wording import MEMORY_NAMES, percent, settings, size, time_of
 
 _LEAST_SPARED = 0.1  # the least share of the time that is worth a line
 _LEAST_SPEEDUP = 4  # of SRAM over the constants' memory, for a move to be sure to pay

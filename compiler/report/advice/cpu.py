@@ -4,12 +4,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from compiler import wording
 from compiler.npu.isa import Region
-from compiler.report import wording
 from compiler.report.advice.advice import Advice, Facts
 from compiler.report.summary import Report, cpu_reasons, place_of
-from compiler.report.wording import counted, percent, settings, shortened, size
 from compiler.tflite.quantised_io import drop_float_io
+from compiler.wording import counted, percent, settings, shortened, size
 
 _LEAST_SHARE = 0.02  # of the work, for any cure but the first
 _MOST_KINDS = 3

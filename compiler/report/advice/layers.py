@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+from compiler import wording
 from compiler.integers import round_up
 from compiler.npu.isa import Region
-from compiler.report import wording
 from compiler.report.advice.advice import Advice, Facts
 from compiler.report.summary import Report
-from compiler.report.wording import counted, percent, time_of
+from compiler.wording import counted, percent, time_of
 
 _FILTERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 _IN_THE_NPU = ("macs", "weight_decoding", "output")

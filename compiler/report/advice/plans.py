@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from compiler.report.advice.advice import Advice, Facts
 from compiler.report.summary import Report
-from compiler.report.wording import percent, settings, size, time_of
 from compiler.selection import PERFORMANCE_MARGIN
 from compiler.target.boards import BOARDS
+from compiler.wording import percent, settings, size, time_of
 
 _WORTH_SAYING = 0.1  # the share of time or of SRAM that must be saved
 _TIME_WEIGHT = 3  # less SRAM is advised only where each 1% of time buys 3% of it

@@ -3,7 +3,7 @@
 from compiler.report.page.markup import Content, Html, tag, tooltip
 from compiler.report.page.parts import byte_ticks, chart, legend, marker, section, table, ticks
 from compiler.report.summary import Report
-from compiler.report.wording import counted, duration, settings, size, time_of
+from compiler.wording import counted, duration, settings, size, time_of
 
 _HEIGHT = 220
 _MARGIN = 0.04  # of the width, at each side

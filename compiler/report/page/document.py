@@ -11,9 +11,9 @@ from compiler.report.page.parts import meter, section
 from compiler.report.page.times import time_section
 from compiler.report.summary import Report
 from compiler.report.verdict import Figure, judge
-from compiler.report.wording import percent, settings
 from compiler.target.config import Config
 from compiler.version import VERSION
+from compiler.wording import percent, settings
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _SAVED = {"time": "NPU time", "sram": "SRAM", "flash": "flash"}

@@ -8,7 +8,7 @@ from compiler.report.page.markup import Content, Html, tag
 from compiler.report.page.parts import legend, name, number, section, shown
 from compiler.report.page.times import Bounds, bounds_of, utilisation
 from compiler.report.summary import Place, Report, cpu_reasons, place_of
-from compiler.report.wording import counted, shape, time_of
+from compiler.wording import counted, shape, time_of
 
 _ROW, _LANE, _BEND = 26, 7, 8  # pixels; the stylesheet has the same row height
 _MOST_LANES = 8  # further edges share the last

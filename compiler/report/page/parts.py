@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from compiler.report.page.markup import Content, Html, prose, tag
 from compiler.report.summary import Report
-from compiler.report.wording import shortened
+from compiler.wording import shortened
 
 Ticks = Iterable[tuple[float, str]]  # each with its place, from 0 to 1
 

@@ -5,7 +5,7 @@ from itertools import accumulate, groupby
 
 from compiler.report.page.parts import Ticks, number, ticks
 from compiler.report.summary import Report, place_of
-from compiler.report.wording import duration, shortened
+from compiler.wording import duration, shortened
 
 _CPU_SHARE, _CPU_STEP_SHARE = 0.4, 0.04  # of the width, at most: for all CPU steps, and for one
 

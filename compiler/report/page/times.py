@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from compiler.report.page.markup import Content, Html, tag, tooltip
 from compiler.report.page.parts import chart, legend, meter, name, number, section, shown, swatch, table, ticks
 from compiler.report.summary import Report
-from compiler.report.wording import MEMORY_NAMES, duration, percent, shape, time_of
+from compiler.wording import MEMORY_NAMES, duration, percent, shape, time_of
 
 _HEIGHT = 180
 _SLOWEST = 8
