@@ -12,6 +12,8 @@ import numpy as np
 from compiler.reference.node import Array, Kernel, Node, type_range
 from compiler.tflite.model import NUMPY_TYPES, Tensor
 
+_MOST_DRAWN = 65_537  # values, which then repeat: a damaged shape can ask for a billion. A prime fits no axis
+
 
 def stand_in(node: Node) -> Kernel:
     operator, tensors = node.operator, [tensor for tensor in (*node.inputs, *node.outputs) if tensor]
@@ -36,8 +38,8 @@ def _made_up(tensor: Tensor, rng: "np.random.Generator") -> Array:
     dtype = NUMPY_TYPES.get(tensor.type)
     if dtype is None:  # strings and the like, which only other stand-ins read
         return rng.integers(0, 256, 16, np.uint8)
-    if dtype.kind in "fc":
-        return np.asarray(rng.random(tensor.shape), dtype)
     # Wide integers may serve as indices further on.
     low, high = type_range(tensor) if dtype.kind in "iu" and dtype.itemsize <= 2 else (0, 1)
-    return np.asarray(rng.integers(low, high + 1, tensor.shape), dtype)
+    count = min(tensor.elements, _MOST_DRAWN)
+    drawn = rng.random(count) if dtype.kind in "fc" else rng.integers(low, high + 1, count)
+    return np.resize(drawn.astype(dtype), tensor.shape)
