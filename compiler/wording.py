@@ -33,7 +33,7 @@ def percent(part: float, whole: float) -> str:
         return "<0.1%"
     if 99.9 < share < 100:
         return ">99.9%"
-    return f"{share:.1f}%" if 0 < share < 10 or 99 < share < 100 else f"{share:,.0f}%"
+    return f"{share:.1f}%" if 0 < share < 9.95 or 99 < share < 100 else f"{share:,.0f}%"
 
 
 def counted(count: int, noun: str) -> str:

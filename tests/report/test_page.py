@@ -212,6 +212,7 @@ def test_markup_cannot_be_made_from_a_string():
         (wording.percent(9999, 10000), ">99.9%"),
         (wording.percent(996, 1000), "99.6%"),
         (wording.percent(1, 10000), "<0.1%"),
+        (wording.percent(997, 10000), "10%"),
         (wording.percent(0, 0), "0%"),
         (wording.size(1023), "1,023 B"),
         (wording.size(100 * 1024), "100 KiB"),

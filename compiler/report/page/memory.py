@@ -29,7 +29,7 @@ def memory_section(allocation: Report, performance: Report, driver_flags: list[s
     memories = sorted(allocation["memories"].items(), key=lambda entry: entry[0] != "Sram")
     lead = "Address against estimated time. Point at a buffer for its name; buffers.csv lists them all."
     maps = [_memory(kind, size_bytes, allocation, timeline) for kind, size_bytes in memories if size_bytes]
-    flags = tag("code", " ".join(driver_flags))
+    flags = tag("code", [(" " * (i > 0), tag("span", flag)) for i, flag in enumerate(driver_flags)], class_="flags")
     driver = tag("p", "For this memory mode, build Arm's driver with ", flags, ".") if driver_flags else None
     return section("memory", "Memory", lead, maps, driver)
 
