@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 from compiler.errors import InputError, MicrokilnError, RequirementError
 from compiler.pipeline import OnStage, compile_model
+from compiler.reference.crashes import explaining_crashes
 from compiler.target.settings import read_config
 from worker import settings
 from worker.logs import log
@@ -30,6 +31,7 @@ Files = dict[str, bytes]
 
 # Requests, Redis and heartbeats come first. SCHED_IDLE would let any busy neighbour starve a job into its time limit.
 _NICENESS = 10
+_GRACE_SECONDS = 1  # past the time limit, for a horse that its own alarm has not ended
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Horse:
 
     def __init__(self, task: Task) -> None:
         self._limits = task.limits
+        self._overdue_at = time.monotonic() + task.limits.job_seconds + _GRACE_SECONDS
         self._pipe, far_end = Pipe(duplex=False)
         worker_pid = os.getpid()
         self._pid: int | None = os.fork()
@@ -74,6 +77,9 @@ class Horse:
                     self.outcome = Outcome(**message)
         except (EOFError, OSError):
             self._note_death(self._reap())
+        if not self.has_ended and time.monotonic() > self._overdue_at:
+            self._reap()
+            self._note_death(-signal.SIGALRM)
         return stages
 
     def close(self) -> None:
@@ -120,16 +126,24 @@ def _compile_and_answer(task: Task, pipe: Connection) -> None:
         marks.append((stage, time.monotonic()))
         pipe.send_bytes(json.dumps(stage).encode())
 
+    def answer(outcome: Outcome, files: Files) -> None:
+        seconds = {stage: end - start for (stage, start), (_, end) in pairwise([*marks, ("", time.monotonic())])}
+        pipe.send_bytes(json.dumps(vars(replace(outcome, stage_seconds=seconds)) | {"files": list(files)}).encode())
+        for data in files.values():
+            pipe.send_bytes(data)
+
+    def last_words(error: InputError) -> NoReturn:
+        answer(Outcome(problem_from(error)), {})
+        os._exit(0)
+
     try:
-        outcome, files = _compile_within_limits(task, on_stage)
+        with explaining_crashes(last_words):
+            outcome, files = _compile_within_limits(task, on_stage)
     except RequirementError as error:
         outcome, files = Outcome(problem_from(error), error.summary, error.warnings), error.reports
     except Exception as error:
         outcome, files = Outcome(_describe(error, task.limits)), {}
-    seconds = {stage: end - start for (stage, start), (_, end) in pairwise([*marks, ("", time.monotonic())])}
-    pipe.send_bytes(json.dumps(vars(replace(outcome, stage_seconds=seconds)) | {"files": list(files)}).encode())
-    for data in files.values():
-        pipe.send_bytes(data)
+    answer(outcome, files)
 
 
 def _compile_within_limits(task: Task, on_stage: OnStage) -> tuple[Outcome, Files]:

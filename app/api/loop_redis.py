@@ -5,6 +5,7 @@ locks and counters, and so this uses only that client's connections.
 """
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from redis import exceptions
@@ -17,7 +18,8 @@ _SILENCE_SECONDS = 5  # as for the blocking client
 
 class LoopRedis:
     def __init__(self, url: str) -> None:
-        self._connect = ConnectionPool.from_url(url, socket_timeout=None).make_connection
+        pool = ConnectionPool.from_url(url, socket_timeout=None)
+        self._connect: Callable[[], AbstractConnection] = pool.make_connection
         self._idle: list[AbstractConnection] = []
         self._turns = asyncio.Semaphore(_CONNECTIONS)
 

@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Callable
-from typing import Any
+from typing import Any, BinaryIO
 
 from starlette.datastructures import FormData
 
@@ -95,9 +95,16 @@ def _read_samples(field: Field, limits: Limits) -> bytes:
         cure = f"Send fewer samples, or raise {MAX_SAMPLES} on the server."
         detail = f"The samples are over this server's limit of {limits.samples_bytes:,} bytes. {cure}"
         raise ApiError(413, "samples_too_large", detail)
-    if not zipfile.is_zipfile(file):
+    if not _is_zip(file):
         raise InputError("The samples are not a whole .npz file. Write them with numpy.savez.", code="invalid_samples")
     return data
+
+
+def _is_zip(file: BinaryIO) -> bool:
+    try:
+        return zipfile.is_zipfile(file)
+    except zipfile.BadZipFile:  # as for a part of a split archive
+        return False
 
 
 def _read_cache(text: str) -> bool:

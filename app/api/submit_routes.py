@@ -4,10 +4,11 @@ from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request, Response
+from redis import RedisError
 
 from app.api.backend import Backend, TheBackend
 from app.api.downloads import ZIP, archive_response, artifact_response
-from app.api.errors import problem_response
+from app.api.errors import error_response, problem_response
 from app.api.forms import open_form
 from app.api.negotiation import negotiate
 from app.api.owner import Owner
@@ -15,6 +16,7 @@ from app.api.parameters import Wait
 from app.api.schemas import Job, job_url, public_job
 from app.api.submission import REQUEST_BODY, read_submission
 from app.api.waiting import wait_for_end
+from compiler.errors import MicrokilnError
 from worker.artifacts import BINARY, MODEL
 from worker.intake import Receipt, submit
 from worker.problems import Problem, problem
@@ -58,15 +60,10 @@ async def compile_model(
     """
     media_type = negotiate(", ".join(request.headers.getlist("accept")), (BINARY, _JSON, ZIP))
     receipt = await _submit(request, backend, owner, key)
-    job = await wait_for_end(request, backend, receipt.job, wait)
-    if job.status != "succeeded":
-        response = problem_response(_why_no_result(job))
-    elif media_type == _JSON:
-        response = Response(public_job(job).model_dump_json(), media_type=_JSON)
-    elif media_type == ZIP:
-        response = await backend.transfer(partial(archive_response, backend.jobs, job))
-    else:
-        response = await backend.transfer(partial(artifact_response, backend.jobs, job, MODEL))
+    try:
+        response = await _result(backend, await wait_for_end(request, backend, receipt.job, wait), media_type)
+    except (MicrokilnError, OSError, RedisError) as error:  # the caller must still learn which job is theirs
+        response = error_response(error, request, backend.limits.upload_bytes)
     response.headers.update(_job_headers(receipt))
     return response
 
@@ -94,6 +91,16 @@ async def _submit(request: Request, backend: Backend, owner: str, key: str) -> R
             return submit(backend.jobs, owner, submission, backend.limits.queue_depth)
 
         return await backend.transfer(read_and_submit)
+
+
+async def _result(backend: Backend, job: JobRecord, media_type: str) -> Response:
+    if job.status != "succeeded":
+        return problem_response(_why_no_result(job))
+    if media_type == _JSON:
+        return Response(public_job(job).model_dump_json(), media_type=_JSON)
+    if media_type == ZIP:
+        return await backend.transfer(partial(archive_response, backend.jobs, job))
+    return await backend.transfer(partial(artifact_response, backend.jobs, job, MODEL))
 
 
 def _why_no_result(job: JobRecord) -> Problem:

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import re
+import struct
 import zipfile
 
 import httpx2
@@ -15,12 +16,15 @@ from app.api.openapi import openapi_yaml
 from compiler.operator_list import operator_list
 from compiler.target.settings import config_to_json, read_config
 from tests.app.asking import MODEL, assert_problem, post
+from tests.verify.test_crashes import crashes_litert
 from tests.worker.rigged_worker import Cue
 from tests.worker.services import PATIENCE, ROOT, require_redis, rigged_worker, server
 from tests.wrong_files import WRONG_FILES
 from worker.artifacts import MEDIA_TYPES
 from worker.private_redis import private_redis
 from worker.problems import problem
+
+LAST_PART_OF_A_SPLIT_ZIP = bytes(100) + struct.pack("<4sLQL", b"PK\6\7", 1, 0, 2) + b"PK\5\6" + bytes(18)
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +103,7 @@ def test_negotiation(accept, choice):
         ({"model_id": "a"}, "invalid_request", "both"),
         ({"samples": "inputs.npz"}, "file_expected", "-F samples=@"),
         ({"samples": b"PK and no more"}, "invalid_samples", "numpy.savez"),
+        ({"samples": LAST_PART_OF_A_SPLIT_ZIP}, "invalid_samples", "numpy.savez"),
         ({"cache": "perhaps"}, "invalid_request", "The field cache"),
         ({"label": "main"}, "invalid_label", "KEY=VALUE"),
         ({"label": ["a=1", "a=2"]}, "invalid_label", "twice"),
@@ -128,6 +133,26 @@ def test_an_error_in_the_job_is_the_answer_and_the_next_job_succeeds(client):
     job = client.get(response.headers["location"]).json()
     assert (job["status"], job["error"], job["id"]) == ("failed", response.json(), response.headers["x-job-id"])
     assert post(client).status_code == 200
+
+
+def test_a_model_that_crashes_a_reference_kernel_is_the_callers_fault(client):
+    assert_problem(post(client, model=crashes_litert(), cpu_operators="all"), 422, "invalid_model", "SPLIT_V")
+
+
+def test_a_result_that_cannot_be_fetched_still_names_its_job(client, data_dir):
+    before = set((data_dir / "store").glob("artifacts/*"))
+    post(client, sram_limit=123456)
+    (file,) = set((data_dir / "store").glob("artifacts/*")) - before
+    file.unlink()
+    file.mkdir()  # which cannot be read
+    unreadable = post(client, sram_limit=123456)
+    file.rmdir()
+    missing = post(client, sram_limit=123456)
+    assert_problem(unreadable, 503, "storage_unavailable")
+    assert_problem(missing, 500, "data_missing")
+    for response in (unreadable, missing):
+        assert client.get(response.headers["location"]).json()["id"] == response.headers["x-job-id"]
+    assert post(client, sram_limit=123456).status_code == 200
 
 
 def test_a_mismatch_hands_out_no_model(client):

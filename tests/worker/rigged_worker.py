@@ -19,6 +19,7 @@ class Cue(IntEnum):
     EAT_MEMORY = 10_000_004
     RAISE = 10_000_005
     MISCOMPILE = 10_000_006
+    FREEZE = 10_000_007
 
 
 def rigged_compile(model, config, on_stage, samples):
@@ -33,6 +34,8 @@ def rigged_compile(model, config, on_stage, samples):
             os.kill(os.getpid(), signal.SIGKILL)
         case Cue.STICK_IN_NATIVE_CODE:
             ctypes.PyDLL(None).sleep(1000)
+        case Cue.FREEZE:
+            os.kill(os.getpid(), signal.SIGSTOP)
         case Cue.EAT_MEMORY:
             bytes(5 * 2**30)
         case Cue.RAISE:

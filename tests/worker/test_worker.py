@@ -180,9 +180,10 @@ def test_a_worker_without_the_servers_data_says_so(rig):
 
 
 @with_settings(MICROKILN_JOB_SECONDS="1")
-def test_the_time_limit_reaches_into_native_code_and_bounds_the_wait_for_the_store(own_rig):
-    job = own_rig.outcome(own_rig.submit(Cue.STICK_IN_NATIVE_CODE))
-    assert (job.error["code"], job.crashes) == ("time_limit_exceeded", 0)
+def test_the_time_limit_ends_any_stuck_horse_and_bounds_the_wait_for_the_store(own_rig):
+    for cue in (Cue.STICK_IN_NATIVE_CODE, Cue.FREEZE):
+        job = own_rig.outcome(own_rig.submit(cue))
+        assert (job.error["code"], job.crashes) == ("time_limit_exceeded", 0)
     own_rig.worker.send_signal(signal.SIGSTOP)
     job = own_rig.submit()
     upload = own_rig.folder / "store" / own_rig.jobs.runs.get(job.run).model_key
