@@ -4,6 +4,7 @@ A key is the content's hash and a random suffix, and is given out once. A file g
 while it has another. So a file that has lost its last holder is garbage for good, and deleting it races with nothing.
 """
 
+import random
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -82,27 +83,33 @@ class Blobs:
             transaction.sadd(RELEASED, f"{holder} {key}")
 
     def discard(self, keys: Iterable[str]) -> None:
-        """For new files that will get no holder after all. Without Redis they are left to `delete_orphans`."""
+        """For new files that will get no holder after all. Without Redis they are left to `discard_orphans`."""
         with suppress(RedisError), self._redis.pipeline() as transaction:
             self.release(transaction, "nobody", keys)
             transaction.execute()
 
     def delete_released(self) -> None:
+        """A failure ends it. The order is random, so a file that can never be deleted holds up no other for long."""
         while entries := [text(entry) for entry in self._redis.srandmember(RELEASED, _BATCH) or ()]:
-            for entry in entries:
-                self._delete_unless_held(entry.partition(" ")[2])
-            self._redis.srem(RELEASED, *entries)
+            random.shuffle(entries)
+            done = []
+            try:
+                for entry in entries:
+                    if not self._is_held(key := entry.partition(" ")[2]):
+                        self._store.delete(key)
+                    done.append(entry)
+            finally:
+                if done:
+                    self._redis.srem(RELEASED, *done)
 
-    def delete_orphans(self, written_before: float) -> None:
+    def discard_orphans(self, written_before: float) -> None:
         """An orphan is a file whose writer died before Redis heard of it."""
         for folder in _FOLDERS:
-            for key, written in self._store.list(folder):
-                if written < written_before:
-                    self._delete_unless_held(key)
+            old = (key for key, written in self._store.list(folder) if written < written_before)
+            self.discard([key for key in old if not self._is_held(key)])
 
-    def _delete_unless_held(self, key: str) -> None:
-        if not self._redis.exists(HOLDERS.format(key)):
-            self._store.delete(key)
+    def _is_held(self, key: str) -> bool:
+        return bool(self._redis.exists(HOLDERS.format(key)))
 
 
 def _new_key(folder: str, digest: str) -> str:

@@ -82,8 +82,14 @@ class Runs:
         return drop
 
     def uncache(self, run_id: str) -> None:
-        if run := self.get(run_id):
-            self._redis.delete(_cache_key(run))
+        """An equal run that has taken its place stays."""
+
+        def attempt(transaction: Pipeline) -> None:
+            if (run := self.get(run_id)) and _is_cached(transaction, run):
+                transaction.multi()
+                transaction.delete(_cache_key(run))
+
+        transact(self._redis, attempt)
 
     # These are the workers'.
 

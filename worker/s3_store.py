@@ -48,13 +48,6 @@ class S3Store:
                 return None
             return data
 
-    def exists(self, key: str) -> bool:
-        # A HEAD has no body, so its 404 cannot tell a missing key from a missing bucket. A key sorts before all
-        # others that begin with it.
-        with self._client() as s3:
-            first = s3.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix + key, MaxKeys=1).get("Contents", [])
-            return any(entry["Key"] == self._prefix + key for entry in first)
-
     def delete(self, key: str) -> None:
         with self._client() as s3:
             s3.delete_object(Bucket=self._bucket, Key=self._prefix + key)
@@ -67,7 +60,8 @@ class S3Store:
 
     def check(self) -> None:
         """Writes only once: a bucket that keeps versions would gain one at every probe."""
-        self.exists(_PROBE)  # first, as some services make a bucket that is written to
+        with self._client() as s3:  # first, as some services make a bucket that is written to
+            s3.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix + _PROBE, MaxKeys=1)
         if not self._has_written:
             self.put(_PROBE, b"")
             self.delete(_PROBE)

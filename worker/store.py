@@ -24,8 +24,6 @@ class Store(Protocol):
 
     def get(self, key: str) -> bytes | None: ...
 
-    def exists(self, key: str) -> bool: ...
-
     def delete(self, key: str) -> None:
         """A key that is not there is no error."""
 
@@ -77,9 +75,6 @@ class FolderStore:
             return (self._root / key).read_bytes()
         except FileNotFoundError:
             return None
-
-    def exists(self, key: str) -> bool:
-        return (self._root / key).is_file()
 
     def delete(self, key: str) -> None:
         (self._root / key).unlink(missing_ok=True)

@@ -27,9 +27,9 @@ def sweep(jobs: Jobs, retention_seconds: float) -> None:
         for record_id in jobs.redis.zrangebyscore(ages, "-inf", cutoff, 0, _BATCH):
             with suppress(RecordFormatError):  # a newer release's to look after
                 expire(text(record_id), cutoff)
-    jobs.blobs.delete_released()
     if jobs.redis.set(database.ORPHAN_SEARCH, 1, nx=True, ex=_ORPHAN_SEARCH_SECONDS):
-        jobs.blobs.delete_orphans(min(cutoff, time.time() - _ORPHAN_SEARCH_SECONDS))
+        jobs.blobs.discard_orphans(min(cutoff, time.time() - _ORPHAN_SEARCH_SECONDS))
+    jobs.blobs.delete_released()
 
 
 @contextmanager
@@ -48,8 +48,10 @@ def sweeping(jobs: Jobs, retention_seconds: float) -> Iterator[None]:
                     log.warning("The sweeper failed, and will keep trying: %s", error, exc_info=not is_outage)
                 is_failing = True
 
-    Thread(target=keep_sweeping, name="sweeper", daemon=True).start()
+    sweeper = Thread(target=keep_sweeping, name="sweeper", daemon=True)
+    sweeper.start()
     try:
         yield
     finally:
         stopped.set()
+        sweeper.join(_INTERVAL_SECONDS)  # a long sweep is abandoned, which is safe

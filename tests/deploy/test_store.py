@@ -29,20 +29,13 @@ def store(request, tmp_path, monkeypatch):
 
 
 def test_bytes_are_put_replaced_and_deleted(store):
-    assert (store.get("a/b"), store.exists("a/b")) == (None, False)
+    assert store.get("a/b") is None
     for data in (os.urandom(5 * 2**20), b""):
         store.put("a/b", data)
-        assert (store.get("a/b"), store.exists("a/b")) == (data, True)
+        assert store.get("a/b") == data
     store.delete("a/b")
     store.delete("a/b")
-    assert (store.get("a/b"), store.exists("a/b")) == (None, False)
-
-
-def test_a_key_does_not_exist_because_a_longer_one_does(store):
-    store.put("a/bc", b"1")
-    assert [store.exists(key) for key in ("a", "a/b", "a/bc")] == [False, False, True]
-    store.put("a/b", b"2")
-    assert store.exists("a/b")
+    assert store.get("a/b") is None
 
 
 def test_keys_are_listed_by_prefix_with_their_times(store):
@@ -121,10 +114,8 @@ def refusal(url="s3://microkiln"):
 
 def test_a_missing_bucket_is_an_error_and_not_a_missing_key(s3_variables):
     assert "bucket absent does not exist. Create it" in refusal("s3://absent")
-    store = S3Store("s3://absent")
-    for read in (store.get, store.exists):
-        with pytest.raises(OSError, match="does not exist"):
-            read("key")
+    with pytest.raises(OSError, match="does not exist"):
+        S3Store("s3://absent").get("key")
 
 
 def test_wrong_and_missing_credentials_are_named(s3_variables, monkeypatch):

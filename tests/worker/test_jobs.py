@@ -154,12 +154,15 @@ def test_a_failure_reaches_all_followers_and_is_not_cached(jobs):
     assert submit(jobs).status == "queued"
 
 
-def test_a_result_whose_files_are_gone_leaves_the_cache(jobs):
+def test_a_result_whose_files_are_gone_leaves_the_cache_and_its_successor_stays(jobs):
     job = compiled(jobs)
     jobs.store.delete(job.artifacts["model.tflite"].key)
     with pytest.raises(DataMissingError, match="submit the job again"):
         jobs.artifact(job, "model.tflite")
-    assert submit(jobs).status == "queued"
+    assert compiled(jobs).cached is False
+    with pytest.raises(DataMissingError):
+        jobs.artifact(job, "model.tflite")
+    assert submit(jobs).cached
 
 
 def test_equal_jobs_sent_at_once_run_once(jobs):
@@ -288,7 +291,7 @@ def test_artifacts_that_cannot_all_be_stored_leave_nothing(jobs, monkeypatch):
     assert files_after_sweep(jobs) == []
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 10))])
 def test_whatever_happens_at_once_kept_jobs_keep_their_files_and_the_rest_goes(jobs, seed):
     made = []
 

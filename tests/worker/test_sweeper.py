@@ -5,6 +5,7 @@ import pytest
 
 from tests.worker.by_hand import STORED, assert_nothing_is_left, compiled, current, files_after_sweep, submit
 from tests.worker.services import eventually
+from worker import database
 from worker.keys import LOCAL
 from worker.processes import running_workers
 
@@ -49,6 +50,18 @@ def test_only_old_files_of_ours_that_nothing_holds_are_orphans(jobs, tmp_path):
         os.utime(tmp_path / "store" / key, (0, 0))
     jobs.store.put("uploads/about-to-be-held", b"new")
     assert files_after_sweep(jobs, retention_seconds=0) == [b"foreign", b"held", b"new"]
+
+
+def test_a_file_that_cannot_be_deleted_holds_up_no_other(jobs, tmp_path):
+    keys = [jobs.blobs.put_upload(b"upload", "digest") for _ in range(20)]
+    stubborn = [f"uploads/folder-{number}" for number in range(3)]
+    for key in stubborn:
+        (tmp_path / "store" / key).mkdir()
+    jobs.blobs.discard([*stubborn, *keys])
+    for _ in range(200):
+        with pytest.raises(OSError):
+            jobs.blobs.delete_released()
+    assert (list(jobs.store.list("")), jobs.redis.scard(database.RELEASED)) == ([], len(stubborn))
 
 
 def test_a_server_with_no_workers_sweeps_by_its_setting(jobs, redis_url, tmp_path, monkeypatch):
