@@ -25,9 +25,7 @@ class Signer:
 
     async def sign(self, paths: Iterable[str], key_id: str, expiry: int) -> list[str]:
         while (secret := await self._redis.ask("GET", _SECRET)) is None:
-            await self._redis.ask(
-                "SET", _SECRET, secrets.token_hex(32), "NX"
-            )  # the first API process wins
+            await self._redis.ask("SET", _SECRET, secrets.token_hex(32), "NX")  # the first API process wins
         return [f"{quote(path)}?{PARAMETER}={key_id}.{expiry}.{_mac(secret, path, key_id, expiry)}" for path in paths]
 
     async def verify(self, path: str, signature: str) -> str:

@@ -1,4 +1,4 @@
-"""`microkiln serve` and `microkiln worker`, as a user runs them."""
+"""`microkiln serve` as a user runs it. tests/deploy runs `microkiln worker` beside it."""
 
 import os
 import shutil
@@ -14,6 +14,7 @@ import pytest
 from app.cli import main
 from app.commands.listening import must_require_keys, resolve
 from tests.tools import unavailable
+from tests.worker import by_hand
 from tests.worker.services import (
     EXAMPLE_CONFIG,
     EXAMPLE_MODEL,
@@ -22,11 +23,11 @@ from tests.worker.services import (
     alive,
     children_of,
     eventually,
-    microkiln,
     require_redis,
     server,
     small_model,
 )
+from worker.jobs import open_jobs
 from worker.private_redis import private_redis
 
 
@@ -41,8 +42,8 @@ def submit(url):
     return httpx2.post(f"{url}/v1/jobs", files={"model": small_model()}, timeout=PATIENCE, trust_env=False)
 
 
-def status(url, job):
-    response = httpx2.get(f"{url}{job.headers['location']}?wait={PATIENCE}", timeout=None, trust_env=False)
+def status(url, location):
+    response = httpx2.get(f"{url}{location}?wait={PATIENCE}", timeout=None, trust_env=False)
     return response.json()["status"]
 
 
@@ -72,35 +73,21 @@ def test_curl_gets_what_the_command_line_makes_and_ctrl_c_leaves_no_process(tmp_
     assert b"ethos-u" in served["model.tflite"]
 
 
-def test_a_job_outlasts_a_restart_and_dead_children_are_replaced(tmp_path):
-    with server(tmp_path, workers=0) as (process, url):
-        job = submit(url)
-        children = children_of(process.pid)
-        process.terminate()
-        assert process.wait(PATIENCE) == 0
-        assert not alive(children)
+def test_a_job_from_before_the_start_is_run_and_dead_children_are_replaced(tmp_path):
+    require_redis()
+    with private_redis(tmp_path) as redis:
+        waiting = by_hand.submit(open_jobs(redis.url, tmp_path), small_model())
 
     with server(tmp_path) as (process, url):
-        assert status(url, job) == "succeeded"
+        assert status(url, f"/v1/jobs/{waiting.id}") == "succeeded"
         for child in children_of(process.pid):
             os.kill(child, signal.SIGKILL)
-        eventually(lambda: (job := submit(url)).status_code == 202 and status(url, job) == "succeeded")
+        assert status(url, eventually(lambda: submit(url).headers.get("location"))) == "succeeded"
 
         if sys.platform == "linux":
             children = children_of(process.pid)
             process.kill()
             eventually(lambda: not alive(children))
-
-
-def test_workers_run_apart_from_their_server_which_reports_a_lost_redis(tmp_path):
-    require_redis()
-    with private_redis(tmp_path) as redis, server(tmp_path, workers=0, REDIS_URL=redis.url) as (_, url):
-        with microkiln("worker", "--data-dir", tmp_path, "--workers", 1, REDIS_URL=redis.url) as (process, _):
-            assert status(url, submit(url)) == "succeeded"
-        assert process.returncode == 0
-        redis.child.process.kill()
-        redis.child.process.wait()
-        assert submit(url).json()["code"] == "queue_unavailable"
 
 
 @pytest.fixture

@@ -64,6 +64,7 @@ def test_settings_in_dotenv_reach_the_api_and_the_workers(tmp_path):
     assert (services["worker"]["deploy"]["replicas"], services["api"]["ports"][0]["published"]) == (5, "9000")
 
 
+@pytest.mark.long
 def test_with_no_settings_a_job_outlasts_a_killed_redis_and_each_health_check_can_fail(tmp_path):
     with stack_in(tmp_path) as stack:
         assert stack.services.keys() == {"api", "worker", "redis"}
@@ -110,3 +111,9 @@ def test_two_workers_that_share_no_folder_both_run_jobs(s3_stack, tmp_path):
     assert any(compiled in (store.get(key) or b"") for key, _ in store.list(""))
     folders = {container.data for container in (*workers, *s3_stack.containers["api"])}
     assert [list(folder.iterdir()) for folder in folders] == [[], [], []]
+
+    containers = (*workers, *s3_stack.containers["api"])
+    for container in containers:
+        container.process.terminate()
+    assert [container.process.wait(PATIENCE) for container in containers] == [0, 0, 0]
+    assert not s3_stack.is_healthy("worker")

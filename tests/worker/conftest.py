@@ -1,15 +1,24 @@
 import pytest
+from redis import Redis
 
 from tests.worker.services import require_redis
 from worker.jobs import open_jobs
 from worker.private_redis import private_redis
 
 
-@pytest.fixture
-def redis_url(tmp_path):
+@pytest.fixture(scope="package")
+def shared_redis(tmp_path_factory):
     require_redis()
-    with private_redis(tmp_path) as redis:
-        yield redis.url
+    with private_redis(tmp_path_factory.mktemp("redis")) as redis:
+        yield redis
+
+
+@pytest.fixture
+def redis_url(shared_redis):
+    """Of an empty Redis."""
+    with Redis.from_url(shared_redis.url) as redis:
+        redis.flushall()
+    return shared_redis.url
 
 
 @pytest.fixture

@@ -94,22 +94,15 @@ def rigged_worker(redis_url, data_dir, **variables):
 
 
 @contextmanager
-def microkiln(*arguments, **variables):
-    """A command that runs until it is stopped, and its first line."""
+def server(data_dir, workers=1, **variables):
+    """`microkiln serve` on a free port, and its URL."""
+    require_redis()
     environment = {name: value for name, value in os.environ.items() if name != "REDIS_URL"} | variables
-    command = [sys.executable, "-m", "app", *map(str, arguments)]
+    command = [sys.executable, "-m", "app", "serve", "--port", "0", "--data-dir", data_dir, "--workers", str(workers)]
     with subprocess.Popen(
         command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as process:
         try:
-            yield process, process.stdout.readline()
+            yield process, re.search(r"http://\S+", process.stdout.readline())[0]
         finally:
             process.terminate()
-
-
-@contextmanager
-def server(data_dir, workers=1, **variables):
-    """`microkiln serve` on a free port, and its URL."""
-    require_redis()
-    with microkiln("serve", "--port", 0, "--data-dir", data_dir, "--workers", workers, **variables) as (process, line):
-        yield process, re.search(r"http://\S+", line)[0]

@@ -20,8 +20,9 @@ def test_a_job_outlasts_a_killed_redis_even_in_a_folder_too_deep_for_a_socket(tm
         assert jobs.blobs.read(start_next(jobs).model_key, "model") == b"model"
 
 
-def test_a_second_redis_is_refused_the_folder(redis_url, tmp_path):
-    with pytest.raises(InputError, match="Another server"), private_redis(tmp_path):
+def test_a_second_redis_is_refused_the_folder(tmp_path):
+    require_redis()
+    with private_redis(tmp_path), pytest.raises(InputError, match="Another server"), private_redis(tmp_path):
         pass
 
 
