@@ -193,3 +193,12 @@ def test_a_bound_that_overflows_the_reference_stays_on_the_cpu(dtype, make):
     builder = ModelBuilder(dtype)
     (reason,) = compiled(builder.build(make(builder, builder.input(MAP, (2e-11, 0))))).reasons
     assert "the limit is 2^30" in reason
+
+
+@pytest.mark.parametrize("dtype", ["INT8", "UINT8", "INT16"])
+def test_a_concatenation_of_scalars_has_no_kernel_and_stays_on_the_cpu(dtype):
+    builder = ModelBuilder(dtype)
+    parts = [builder.input((), (0.1, 0)), builder.input((), (0.3, 0))]
+    joined = builder.operator("CONCATENATION", parts, builder.tensor((2,), (0.2, 0)), "ConcatenationOptions", axis=0)
+    (reason,) = compiled(builder.build(joined)).reasons
+    assert "no reference kernel" in reason
