@@ -20,6 +20,7 @@ from app.api.policy import Policy
 from app.api.prometheus import create_registry
 from app.api.readiness import Readiness
 from app.api.request_log import RequestLog
+from app.api.status_shortcut import StatusShortcut
 from app.web import routes as web_routes
 from compiler.version import VERSION
 from worker.jobs import Jobs
@@ -30,12 +31,12 @@ _ROUTES = (submit_routes, job_routes, event_routes, model_routes, access_routes,
 
 def create_app(jobs: Jobs, redis: LoopRedis, limits: Limits, stopping: Event, policy: Policy) -> ASGIApp:
     api = create_api(limits)
-    api.state.backend = Backend(jobs, redis, limits, stopping)
+    api.state.backend = backend = Backend(jobs, redis, limits, stopping)
     api.state.access = access = Access(redis, limits, policy)
     api.state.readiness = Readiness(jobs)
     api.state.registry = registry = create_registry(jobs)
     # These wrap FastAPI whole, so that even its answer to a fault has an id and can be read by a web tool.
-    return RequestLog(Cors(Gate(api, access, limits.upload_bytes), policy), registry)
+    return RequestLog(Cors(Gate(StatusShortcut(api, backend), access, limits.upload_bytes), policy), registry)
 
 
 def create_api(limits: Limits) -> FastAPI:

@@ -18,6 +18,7 @@ from worker.settings import MAX_UPLOAD
 from worker.text import printable
 
 PROBLEM_JSON = "application/problem+json"
+SERVICE_ERRORS = (MicrokilnError, RedisError, OSError)  # what may come of using jobs, short of a fault
 _MAX_HEADER_CHARS = 1000
 _RETRY_SECONDS = 5  # where the cause gives no better figure
 
@@ -43,7 +44,7 @@ def handle_errors(api: FastAPI, upload_bytes: int) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         return error_response(error, request, upload_bytes)
 
-    expected = (ApiError, MicrokilnError, HTTPException, RequestValidationError, RedisError, OSError, ClientDisconnect)
+    expected = (ApiError, HTTPException, RequestValidationError, ClientDisconnect, *SERVICE_ERRORS)
     for kind in (*expected, Exception):  # Starlette raises again only what reaches the last, and so that is logged
         api.add_exception_handler(kind, handle)
 

@@ -9,8 +9,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.access import Access, Caller, invalid_key, is_public
-from app.api.errors import ApiError, check_declared_length, error_response
-from compiler.errors import MicrokilnError
+from app.api.errors import SERVICE_ERRORS, ApiError, check_declared_length, error_response
 
 _TRUSTED_SECONDS = 0.5  # how long a key counts as checked
 
@@ -29,7 +28,7 @@ class Gate:
                 caller = await self._access.admit(request)
                 answer = _PrivateAnswer(request, send, self._access, caller)
             check_declared_length(request, self._upload_bytes)
-        except (ApiError, MicrokilnError, RedisError) as error:
+        except (ApiError, *SERVICE_ERRORS) as error:
             await error_response(error, request, self._upload_bytes)(scope, receive, send)
         else:
             await self._app(scope, receive, answer)

@@ -4,11 +4,10 @@ from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request, Response
-from redis import RedisError
 
 from app.api.backend import Backend, TheBackend
 from app.api.downloads import ZIP, archive_response, artifact_response
-from app.api.errors import error_response, problem_response
+from app.api.errors import SERVICE_ERRORS, error_response, problem_response
 from app.api.forms import open_form
 from app.api.negotiation import negotiate
 from app.api.owner import Owner
@@ -16,7 +15,6 @@ from app.api.parameters import Wait
 from app.api.schemas import Job, job_url, public_job
 from app.api.submission import REQUEST_BODY, read_submission
 from app.api.waiting import wait_for_end
-from compiler.errors import MicrokilnError
 from worker.artifacts import BINARY, MODEL
 from worker.intake import Receipt, submit
 from worker.problems import Problem, problem
@@ -62,7 +60,7 @@ async def compile_model(
     receipt = await _submit(request, backend, owner, key)
     try:
         response = await _result(backend, await wait_for_end(request, backend, receipt.job, wait), media_type)
-    except (MicrokilnError, OSError, RedisError) as error:  # the caller must still learn which job is theirs
+    except SERVICE_ERRORS as error:  # the caller must still learn which job is theirs
         response = error_response(error, request, backend.limits.upload_bytes)
     response.headers.update(_job_headers(receipt))
     return response

@@ -68,6 +68,10 @@ def test_anothers_id_is_like_one_that_never_was(keyed, owner, other, method, pat
     assert_untouched(keyed, owner)
 
 
+def test_a_wait_for_anothers_job_is_refused_as_a_plain_read_is(keyed, owner, other):
+    assert refusal(keyed.http.get(f"/v1/jobs/{owner.job['id']}?wait=1", headers=other)) == (404, "job_not_found")
+
+
 def test_those_same_urls_do_answer_their_owner(keyed):
     owner = settle(keyed)
     for method, path in sorted(BY_ID, key=lambda operation: operation[0] == "DELETE"):

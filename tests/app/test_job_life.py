@@ -98,6 +98,25 @@ def test_jobs_are_listed_newest_first_by_label_status_and_model(client):
     assert listed(limit=2, cursor=listed(limit=2)["next_cursor"]) == {"jobs": [first], "next_cursor": None}
 
 
+def test_a_plain_read_gets_the_answer_of_the_full_route(client, held, release):
+    def read(url):
+        response = client.get(url, headers={"X-Request-Id": "same"})
+        return response.status_code, response.content, dict(response.headers) | {"date": ""}
+
+    def counted():
+        line = 'microkiln_http_requests_total{method="GET",route="get_job",status="200"} '
+        return float(client.get("/metrics").text.partition(line)[2].split()[0])
+
+    sharer = submit(client, sram_limit=Cue.HOLD.value, label="note=é<模").headers["location"]
+    for _ in range(2):  # running, and then finished
+        before = counted()
+        for url in (held, sharer, f"/v1/jobs/{'0' * 32}"):
+            assert read(url) == read(f"{url}?wait=0")
+        assert counted() == before + 4
+        release()
+        assert ended(client, held)["status"] == "succeeded"
+
+
 def test_events_come_live_and_are_replayed_from_any_point(client, held, release):
     live = []
     with client.sse(f"{held}/events") as stream:
