@@ -17,7 +17,7 @@ def entity(cls: _Class) -> _Class:
     """A record that is equal only to itself."""
     cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` makes one up, slowly
     _add(cls, __repr__=_describe)
-    dataclass(cls, repr=False, eq=False)  # type: ignore[call-overload]
+    dataclass(cls, repr=False, eq=False)
     return cls
 
 

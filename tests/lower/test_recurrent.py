@@ -106,8 +106,9 @@ def test_layers_in_other_signatures_keep_state_of_their_own():
     builders = [ModelBuilder(seed=seed) for seed in (1, 2)]
     first, second = (b.model(lstm(b, b.input((1, 2, 4)), 4)) for b in builders)
     signatures = (*first.signatures, replace(second.signatures[0], key="other", subgraph=1))
-    outcome = on_npu(write_model(Model((*first.subgraphs, *second.subgraphs), signatures)))
-    assert all(any(tensor.name == "npu_state" for tensor in graph.tensors) for graph in outcome.model.subgraphs)
+    outcome = compiled(write_model(Model((*first.subgraphs, *second.subgraphs), signatures)))
+    states = [[tensor.name for tensor in graph.tensors if tensor.is_variable] for graph in outcome.model.subgraphs]
+    assert states == [["npu_state"], [tensor.name for tensor in second.subgraphs[0].tensors if tensor.is_variable]]
 
 
 def test_an_svdf_whose_sums_can_overflow_says_why():
