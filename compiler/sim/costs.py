@@ -61,9 +61,33 @@ def _cut_sizes(length: int, step: int, most: int | None = None) -> Sizes:
 @lru_cache(maxsize=4096)
 def _window_sizes(window: Window, axis: int, length: int, step: int) -> tuple[int, Sizes]:
     """Along one axis, the input that the first block's first sub-kernel reads, and the sizes of all such reads."""
-    parts = _cuts(window.extent[axis], SUB_KERNEL)
-    sizes = [len(window.inputs_of(axis, outputs, length, part)) for outputs in _cuts(length, step) for part in parts]
-    return sizes[0], tuple(Counter(sizes).items())
+    parts, sizes = _cuts(window.extent[axis], SUB_KERNEL), Counter[int]()
+
+    def size(block: int, part: range) -> int:
+        return len(window.inputs_of(axis, range(block * step, min(length, (block + 1) * step)), length, part))
+
+    for part in parts:
+        for alike in filter(None, _blocks_alike(window, axis, length, step, part)):
+            sizes[size(alike[0], part)] += len(alike)
+    return size(0, parts[0]), tuple(sizes.items())
+
+
+def _blocks_alike(window: Window, axis: int, length: int, step: int, part: range) -> list[range]:
+    """Groups of blocks that read equally much through a sub-kernel. Only the few at the input's edges stand alone, so
+    the work does not grow with a length that a damaged stream may claim."""
+    whole, stride, end = length // step, window.stride[axis], window.real_extent(axis, length)
+    if end <= 0:
+        return [range(_ceil(length, step))]
+    origin, reach = part.start - window.pad_before[axis], (step - 1) * stride + len(part)
+
+    def first_from(start: int) -> int:
+        return min(max(_ceil(start - origin, step * stride), 0), whole)
+
+    a, b, c, d = sorted(map(first_from, (1 - reach, 0, end - reach + 1, end)))
+    # Upscaling halves a position, so within the input odd and even blocks may differ.
+    middle = [range(b, c, 2), range(b + 1, c, 2)] if end >= reach else [range(k, k + 1) for k in range(b, c)]
+    edges = (*range(a, b), *range(c, d), *range(whole, _ceil(length, step)))
+    return [range(a), *middle, range(d, whole), *(range(block, block + 1) for block in edges)]
 
 
 def likeness(kernel: Kernel) -> Hashable:
