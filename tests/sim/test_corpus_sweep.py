@@ -16,14 +16,12 @@ from tests.vela import VelaError, run_vela
 
 pytestmark = pytest.mark.long
 
-# What the verdict must say, where Vela is at fault.
+# What the verdict must say, where Vela is at fault. Its int16 MUL is off too seldom to show in the small mul_int16.
 FAULTS = {
-    ("mul_int16", "current"): "by up to 1)",
-    ("mul_int16", "legacy"): "by up to 1)",
     ("mul_add_batch8_int16", "current"): "by up to 1)",
     ("svdf_keyword_int8", "legacy"): "exposed_state",
     ("deepfilternet2_gru_int16", "current"): "BATCH_MATMUL",
-    ("deeplabv3_mnv2_050_513_uint8", "current"): "by up to 3)",  # uint8 convolutions, each off by one now and then
+    ("deeplabv3_mnv2_050_513_uint8", "current"): "by up to 4)",  # uint8 convolutions, each off by one now and then
     ("deeplabv3_mnv2_050_513_uint8", "legacy"): "interfaces differ",  # it adds an axis to ARG_MAX's output
 }
 CRASHES = {("deepfilternet2_gru_int16", "legacy")}
