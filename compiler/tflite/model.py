@@ -26,6 +26,7 @@ _CALLEE_OPTIONS = (
     *(f"{role}SubgraphIndex" for role in ("init", "then", "else", "cond", "body", "decomposition", "comparator")),
     *("updateComputationSubgraphIndex", "branchSubgraphIndices", "calledComputations", "subgraph"),
 )
+_CALLS = frozenset(_CALLEE_OPTIONS)
 
 
 @record
@@ -92,6 +93,8 @@ class Operator:
     @property
     def callees(self) -> tuple[int, ...]:
         """The subgraphs that it runs."""
+        if _CALLS.isdisjoint(self.options):
+            return ()
         values = (self.options[name] for name in _CALLEE_OPTIONS if self.options.get(name) is not None)
         return tuple(int(number) for value in values for number in np.ravel(value))
 

@@ -44,7 +44,7 @@ def _tensor_indices(
 ) -> tuple[int, ...]:
     indices = tuple(indices or ())
     for index in indices:
-        if not (optional and index == NO_TENSOR):
+        if not (0 <= index < len(tensors) or (optional and index == NO_TENSOR)):
             _pick(tensors, index, "tensor")
     return indices
 
@@ -62,7 +62,8 @@ def _fields_in_use(table: Table, *names: str) -> dict[str, Any]:
 def _subgraph(graph: Table, codes: list[Table], buffers: list[bytes | None], unpacker: Unpacker) -> Subgraph:
     tensors = tuple(_tensor(tensor, buffers) for tensor in graph["tensors"] or ())
     for tensor in tensors:
-        _tensor_indices(tensor.quantisation_tensors.values(), tensors)
+        if "quantisation_details" in tensor.extras:
+            _tensor_indices(tensor.quantisation_tensors.values(), tensors)
     return Subgraph(
         tensors,
         tuple(_operator(operator, codes, tensors, unpacker) for operator in graph["operators"] or ()),

@@ -22,6 +22,7 @@ _TABLE_BYTES = 8  # the least that a table takes, with the offset that leads to 
 
 Table = dict[str, Any]
 _SCALARS = {letter: struct.Struct(f"<{letter}") for letter in "?bBhHiIqQfd"}
+_ELEMENTS = {f"[{letter}]": letter for letter in _SCALARS if letter != "B"}
 _DEFAULTS = {name: {field.name: field.default for field in fields} for name, fields in TABLES.items()}
 _LAZY = ("Model", "SubGraph")  # their lists of tables are long, and a caller may want only the length
 
@@ -45,9 +46,10 @@ class Unpacker:
     def __init__(self, data: bytes, max_tables: int = MAX_TABLES, max_numbers: int = MAX_NUMBERS) -> None:
         if data[4:8] != FILE_IDENTIFIER:
             raise ModelError(describe_foreign_file(data), code="not_a_tflite_model")
-        self._data = data
+        self._data = bytes(data)
         self._bytes_left = _MAX_GROWTH * len(data) + _SPARE_BYTES
-        self._tables_left, self._numbers_left = self._limits = max_tables, max_numbers
+        self._tables_left, self._numbers_left = max_tables, max_numbers
+        self._limits = max_tables, max_numbers
         self._layouts: dict[tuple[str, int], list[tuple[str, str, int, int]]] = {}
         self._cuts: dict[range, bytes] = {}
 
@@ -64,20 +66,25 @@ class Unpacker:
 
     def table(self, name: str, pointer: int) -> Table:
         """The table that the offset at `pointer` leads to."""
-        self._spend(_TABLE_BYTES, tables=1)
-        start = self._follow(pointer)
+        self._spend(_TABLE_BYTES, 1, 0)
+        start = pointer + self._word(pointer)
+        back = self._word(start)  # signed: the list of fields may lie on either side
         table = _DEFAULTS[name].copy()
-        for field, kind, offset, type_offset in self._layout(name, start - self._scalar("i", start)):
+        for field, kind, offset, type_offset in self._layout(name, start - back + (back >> 31 << 32)):
             at = start + offset
             if kind in _SCALARS:
                 table[field] = self._scalar(kind, at)
+            elif kind in _ELEMENTS:
+                table[field] = self._numbers(_ELEMENTS[kind], at)
             elif kind in ("string", "[B]"):
-                span = self._vector(at, 1)
-                table[field] = span if name == "Buffer" else self._copy(span)
-            elif kind[0] == "[":
-                table[field] = self._list(kind[1:-1], at, name in _LAZY)
+                first, stop = self._vector(at, 1)
+                table[field] = range(first, stop) if name == "Buffer" else self._copy(first, stop)
             elif kind in TABLES:
                 table[field] = self.table(kind, at)
+            elif kind[0] == "[":
+                first, stop = self._vector(at, 4)
+                tables = Tables(self, kind[1:-1], range(first, stop, 4))
+                table[field] = tables if name in _LAZY else tuple(tables)
             elif type_offset and (code := self._scalar("B", start + type_offset)):
                 if code not in UNION_TABLES[kind]:
                     raise unknown(f"{kind} number", code)
@@ -91,48 +98,56 @@ class Unpacker:
     def cut(self, span: range) -> bytes:
         """Weights that several buffers share are copied, and paid for, once."""
         if span not in self._cuts:
-            self._cuts[span] = self._copy(span)
+            self._cuts[span] = self._copy(span.start, span.stop)
         return self._cuts[span]
 
-    def _copy(self, span: range) -> bytes:
-        self._spend(len(span))
-        return self._data[span.start : span.stop]
+    def _copy(self, start: int, stop: int) -> bytes:
+        self._spend(stop - start, 0, 0)
+        return self._data[start:stop]
 
     def _layout(self, name: str, vtable: int) -> list[tuple[str, str, int, int]]:
         """Each field that is present: its name, kind and offset, and the offset of the field before it."""
-        if (name, vtable) not in self._layouts:
+        if (layout := self._layouts.get((name, vtable))) is None:
             span, fields = self._span(vtable, self._scalar("H", vtable)), TABLES[name]
             if len(span) < 4:
                 raise damaged(f"a table of the kind {name} has no list of fields")
             count = min(len(span) // 2 - 2, fields[-1].slot + 1 if fields else 0)
             offsets = struct.unpack_from(f"<{count}H", self._data, vtable + 4)
-            self._layouts[name, vtable] = [
+            layout = self._layouts[name, vtable] = [
                 (field, kind, offsets[slot], offsets[slot - 1])
                 for field, slot, kind, _ in fields
                 if slot < count and offsets[slot]
             ]
-        return self._layouts[name, vtable]
+        return layout
 
-    def _list(self, kind: str, pointer: int, is_lazy: bool) -> Any:
-        if kind not in _SCALARS:
-            tables = Tables(self, kind, self._vector(pointer, 4)[::4])
-            return tables if is_lazy else tuple(tables)
-        span = self._vector(pointer, _SCALARS[kind].size)
-        count = len(span) // _SCALARS[kind].size
-        self._spend(len(span), numbers=count)
-        return struct.unpack_from(f"<{count}{kind}", self._data, span.start)
+    def _numbers(self, kind: str, pointer: int) -> tuple[Any, ...]:
+        size = _SCALARS[kind].size
+        first, stop = self._vector(pointer, size)
+        count = (stop - first) // size
+        self._spend(stop - first, 0, count)
+        return struct.unpack_from(f"<{count}{kind}", self._data, first)
 
-    def _vector(self, pointer: int, element_bytes: int) -> range:
-        start = self._follow(pointer)
-        return self._span(start + 4, self._scalar("I", start) * element_bytes)
+    def _vector(self, pointer: int, element_bytes: int) -> tuple[int, int]:
+        """Where its elements start and stop."""
+        start = pointer + self._word(pointer)
+        stop = start + 4 + self._word(start) * element_bytes
+        if stop > len(self._data):
+            raise self._outside()
+        return start + 4, stop
 
     def _span(self, start: int, size: int) -> range:
         if start + size > len(self._data):
             raise self._outside()
         return range(start, start + size)
 
-    def _follow(self, pointer: int) -> int:
-        return pointer + int(self._scalar("I", pointer))
+    def _word(self, at: int) -> int:
+        if not 0 <= at <= len(self._data) - 4:
+            raise self._outside()
+        word = 0
+        for place in range(4):
+            byte = self._data[at + 3 - place]
+            word = word << 8 | byte
+        return word
 
     def _scalar(self, kind: str, at: int) -> Any:
         scalar = _SCALARS[kind]
@@ -143,7 +158,7 @@ class Unpacker:
     def _outside(self) -> ModelError:
         return damaged(f"it points outside its {len(self._data):,} bytes")
 
-    def _spend(self, size_bytes: int, tables: int = 0, numbers: int = 0) -> None:
+    def _spend(self, size_bytes: int, tables: int, numbers: int) -> None:
         self._bytes_left -= size_bytes
         self._tables_left -= tables
         self._numbers_left -= numbers
