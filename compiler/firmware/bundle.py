@@ -4,7 +4,7 @@ import hashlib
 import io
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from compiler.firmware.arena import Arena, estimate_arena, resource_variables, unloadable_subgraphs
@@ -35,7 +35,7 @@ def make_bundle(compiled: bytes, program: Program, target: Target, verification:
         "version": VERSION,
         "model_bytes": len(compiled),
         "model_sha256": hashlib.sha256(compiled).hexdigest(),
-        "model_words": c_words(compiled),
+        "model_words": compiled,
         "interface": "\n".join(interface_macros(model.subgraphs[0])),
         "resource_variables": len(resource_variables(model)),
         "unloadable": ", ".join(map(str, unloadable_subgraphs(model))),
@@ -58,17 +58,22 @@ def make_bundle(compiled: bytes, program: Program, target: Target, verification:
     return archive.getvalue()
 
 
-def _filled(name: str, values: Mapping[str, object]) -> list[bytes]:
-    """A template has @field@s, and lines of `@if field`, `@else` and `@end`. Values are never searched for either."""
+def _filled(name: str, values: Mapping[str, object]) -> Iterator[bytes]:
+    """A template has @field@s, and lines of `@if field`, `@else` and `@end`. Values are never searched for either.
+
+    A value that is bytes stands for the words of a C array.
+    """
 
     def branch(section: re.Match[bytes]) -> bytes:
         return section[2] if values[section[1].decode()] else section[3] or b""
 
-    pieces = _FIELD.split(_SECTION.sub(branch, _TEMPLATES[name]))
-    for position in range(1, len(pieces), 2):
-        value = values[pieces[position].decode()]
-        pieces[position] = value if isinstance(value, bytes) else str(value).encode()
-    return pieces
+    for position, piece in enumerate(_FIELD.split(_SECTION.sub(branch, _TEMPLATES[name]))):
+        if position % 2 == 0:
+            yield piece
+        elif isinstance(value := values[piece.decode()], bytes):
+            yield from c_words(value)
+        else:
+            yield str(value).encode()
 
 
 def _about_target(target: Target) -> dict[str, object]:

@@ -1,15 +1,16 @@
 """Values as C source. Whatever a model holds, the result is ASCII that no C or C++ compiler reads as anything else."""
 
 import binascii
-import string
+from collections.abc import Iterator
 
 import numpy as np
 
 # No backslash, quote or control code; no ? for trigraphs; no * for comments; no ` or < for the README's Markdown.
-_PLAIN = frozenset((string.ascii_letters + string.digits + " _-+=.,:;/()[]").encode())
+_PLAIN = frozenset(byte for byte in range(128) if chr(byte).isalnum() or byte in b" _-+=.,:;/()[]")
 _MAX_STRING_BYTES = 1000
 _WORD = b"0x0123456789abcdef,"
 _WORDS_PER_LINE = 6
+_PIECE_BYTES = 1024 * _WORDS_PER_LINE * 8
 
 
 def c_string(text: str) -> str:
@@ -24,18 +25,22 @@ def c_float(value: float) -> str:
     return np.format_float_scientific(single, unique=True, trim="0") + "f"
 
 
-def c_words(data: bytes) -> bytes:
+def c_words(data: bytes) -> Iterator[bytes]:
     """The lines that initialise an array of uint64_t to these bytes, little-endian, with zeros to fill the last word.
 
-    Against one literal for each byte, the text is half as long, and a C compiler reads it several times faster.
+    Against one literal for each byte, the text is half as long, and a C compiler reads it several times faster. It
+    comes in pieces that fit the processor's cache.
     """
-    words = np.frombuffer(data.ljust(max(8, len(data) + -len(data) % 8), b"\0"), "<u8")
-    lines = -(-len(words) // _WORDS_PER_LINE)
-    padded = np.zeros(lines * _WORDS_PER_LINE, ">u8")
-    padded[: len(words)] = words
+    for start in range(0, len(data) or 1, _PIECE_BYTES):
+        yield b"\n" * (start > 0) + _lines(data[start : start + _PIECE_BYTES])
+
+
+def _lines(data: bytes) -> bytearray:
+    words = max(1, -(-len(data) // 8))
+    lines = -(-words // _WORDS_PER_LINE)
+    swapped = np.frombuffer(data.ljust(lines * _WORDS_PER_LINE * 8, b"\0"), "<u8").astype(">u8")
     line = _WORD * _WORDS_PER_LINE + b"\n"
     text = bytearray(line) * lines
     digits = np.ndarray((lines, _WORDS_PER_LINE), "V16", text, len("0x"), (len(line), len(_WORD)))
-    digits[...] = np.frombuffer(binascii.hexlify(padded.data), "V16").reshape(digits.shape)
-    spare = (len(padded) - len(words)) * len(_WORD)
-    return bytes(memoryview(text)[: len(text) - spare - 1])
+    digits[...] = np.frombuffer(binascii.hexlify(swapped.data), "V16").reshape(digits.shape)
+    return text[: len(text) - (len(swapped) - words) * len(_WORD) - 1]

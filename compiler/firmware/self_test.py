@@ -3,7 +3,7 @@
 import numpy as np
 
 from compiler.firmware.agreement import Agreement, output_agreements, tolerance
-from compiler.firmware.c_text import c_float, c_words
+from compiler.firmware.c_text import c_float
 from compiler.integers import round_up
 from compiler.records import record
 from compiler.tflite.model import Model
@@ -42,7 +42,7 @@ def make_self_test(model: Model, verification: Verification) -> SelfTest | str:
             rows.append(f"    {{{len(data)}, {values.nbytes}, {check}, {c_float(allowed)}}},")
             if check != "UNCHECKED":
                 data += np.ascontiguousarray(values).tobytes().ljust(round_up(values.nbytes, _WORD_BYTES), b"\0")
-    filled = {"runs": len(runs), "golden_words": c_words(bytes(data)), "golden_rows": "\n".join(rows)}
+    filled = {"runs": len(runs), "golden_words": bytes(data), "golden_rows": "\n".join(rows)}
     return SelfTest(filled, _remarks(golden, len(data), agreements, tolerances))
 
 

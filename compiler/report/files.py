@@ -19,6 +19,8 @@ from compiler.sim.program import Program
 from compiler.target.config import Config
 from compiler.tflite.model import Model
 
+_ENCODER = json.JSONEncoder(check_circular=False)
+
 
 @record
 class Reports:
@@ -61,8 +63,10 @@ def _to_json(report: Report) -> bytes:
 
     def laid_out(value: object) -> str:
         if isinstance(value, list) and value and isinstance(value[0], dict):
-            return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
-        return json.dumps(value)
+            # One call is much quicker than one for each object. No string holds this, as its quotes would be escaped.
+            opening = f"{{{json.dumps(next(iter(value[0])))}: "
+            return "[\n  " + _ENCODER.encode(value)[1:-1].replace(f"}}, {opening}", f"}},\n  {opening}") + "\n ]"
+        return _ENCODER.encode(value)
 
     members = ",\n".join(f" {json.dumps(key)}: {laid_out(value)}" for key, value in report.items())
     return f"{{\n{members}\n}}\n".encode()

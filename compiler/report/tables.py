@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from compiler.report.summary import Report, cpu_reasons, place_of
 from compiler.wording import plain, shape
@@ -48,7 +49,8 @@ def _csv(columns: Sequence[str], rows: Iterable[list[object]]) -> bytes:
     # All text is quoted, since in many countries a spreadsheet would otherwise also split cells at semicolons.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(columns)
-    writer.writerows([inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    made_inert = cache(inert)  # most cells are the same few words
+    writer.writerows([made_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return text.getvalue().encode()
 
 

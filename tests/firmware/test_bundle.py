@@ -81,10 +81,10 @@ def test_the_array_is_the_model_aligned_in_its_section(board, result):
     assert ".golden" in sections
 
 
-@pytest.mark.parametrize("size", [0, 1, 8, 47, 48, 49, 1001])
+@pytest.mark.parametrize("size", [0, 1, 8, 47, 48, 49, 1001, 49152, 49153, 100_000])
 def test_words_hold_any_number_of_bytes(size):
     data = np.random.default_rng(size).bytes(size)
-    words = [int(word, 16) for word in c_words(data).split(b",")[:-1]]
+    words = [int(word, 16) for word in b"".join(c_words(data)).split(b",")[:-1]]
     assert len(words) == max(1, -(-size // 8))
     assert np.array(words, "<u8").tobytes() == data.ljust(8 * len(words), b"\0")
 

@@ -6,7 +6,7 @@ be glued to one by mistake.
 
 import re
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
@@ -18,8 +18,8 @@ _BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=(?:[µm]s|[KM]iB|B)\b)")
 
 
 class Html:
-    __slots__ = ("_source",)
-    _source: str
+    def __init__(self) -> None:
+        self._source = ""
 
 
 Content: TypeAlias = "Html | str | Iterable[Content] | None"
@@ -30,17 +30,21 @@ def tag(element: str, /, *content: Content, **attributes: str | float | None) ->
 
     `class_` gives `class`, and `aria_label` gives `aria-label`.
     """
-    source = "<" + element
+    pieces = ["<", element]
     for name, value in attributes.items():
         if isinstance(value, float):
-            source += f'{_attribute(name)}="{value * 100:.3f}%"'
+            pieces += _attribute(name), '="', _percentage(value), '%"'
         elif isinstance(value, str):
-            source += f'{_attribute(name)}="{_escaped(value)}"'
+            pieces += _attribute(name), '="', _escaped(value), '"'
+        elif value is True:
+            pieces.append(_attribute(name))
         elif value is not None and value is not False:
-            source += _attribute(name) if value is True else f'{_attribute(name)}="{value:d}"'
-    if element == "meta":
-        return _trusted(source + ">")
-    return _trusted(f"{source}>{_rendered(content) if content else ''}</{element}>")
+            pieces.append(f'{_attribute(name)}="{value:d}"')
+    pieces.append(">")
+    if element != "meta":
+        _render(content, pieces)
+        pieces += "</", element, ">"
+    return _trusted("".join(pieces))
 
 
 def prose(text: str) -> Html:
@@ -50,7 +54,7 @@ def prose(text: str) -> Html:
 
 def tooltip(*lines: str) -> Html:
     """For a shape in an SVG."""
-    return _trusted("<title>" + "\n".join(map(_escaped, filter(None, lines))) + "</title>")
+    return _trusted("<title>" + "\n".join([_escaped(line) for line in lines if line]) + "</title>")
 
 
 def stylesheet() -> Html:
@@ -58,30 +62,40 @@ def stylesheet() -> Html:
 
 
 def to_document(root: Html) -> bytes:
-    return f"<!DOCTYPE html>\n{root._source}\n".encode()
+    return f"<!DOCTYPE html>\n{_source_of(root)}\n".encode()
 
 
-def _rendered(content: Iterable[Content]) -> str:
-    source = ""
+def _render(content: Iterable[Content], pieces: list[str]) -> None:
     for each in content:
-        if isinstance(each, str):
-            source += _escaped(each)
-        elif isinstance(each, Html):
-            source += each._source
+        if isinstance(each, Html):
+            pieces.append(_source_of(each))
+        elif isinstance(each, str):
+            pieces.append(_escaped(each))
         elif each is not None:
-            source += _rendered(each)
-    return source
+            _render(each, pieces)
 
 
-@lru_cache(maxsize=1024)  # most strings are the same few classes and labels
+def _percentage(share: float) -> str:
+    """To three places. Whole numbers are formatted several times sooner than floats."""
+    thousandths = int(abs(share) * 100_000 + 0.5)
+    return f"{'-' if share < 0 else ''}{thousandths // 1000}.{thousandths % 1000:03d}"
+
+
 def _escaped(text: str) -> str:
     """Enough for text and for attributes in double quotes. Importing `html` for this would load all its entities."""
-    return plain(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;")
+    for letter in text:
+        if letter < " " or letter > "~" or letter in '&<>"':
+            return plain(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;")
+    return text
 
 
 @cache
 def _attribute(name: str) -> str:
     return " " + name.rstrip("_").replace("_", "-")
+
+
+def _source_of(html: Html) -> str:
+    return html._source
 
 
 def _trusted(source: str) -> Html:
