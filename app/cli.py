@@ -13,6 +13,7 @@ from typing import NoReturn
 from app.terminal import complain
 from compiler.errors import InputError, MicrokilnError
 from compiler.version import VERSION
+from worker.brief_process import spare_housekeeping
 from worker.text import printable
 
 # Each is a module of `app.commands`, with `add_arguments` and `run`.
@@ -29,7 +30,6 @@ COMMANDS = {
 }
 _LONG_LIVED = {"serve", "worker"}
 _RUN_LITERT = {"compile", "vela", "verify"}
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     is_brief = arguments is None and not _LONG_LIVED.intersection(sys.argv[1:2])
     try:
-        with _rare_collections() if is_brief else nullcontext():
+        with _without_housekeeping() if is_brief else nullcontext():
             options = _parse(sys.argv[1:] if arguments is None else arguments)
             with _crashes_explained() if is_brief and options.command in _RUN_LITERT else nullcontext():
                 status: int = options.run(options)
@@ -60,13 +60,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 @contextmanager
-def _rare_collections() -> Iterator[None]:
-    """At its usual pace the cyclic collector takes a fifth of the start-up time, and more at exit, to free little."""
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, 50, 50)
+def _without_housekeeping() -> Iterator[None]:
+    spare_housekeeping()
     try:
         yield
     finally:
-        gc.freeze()
+        gc.freeze()  # or the collector walks everything at exit
 
 
 def _crashes_explained() -> AbstractContextManager[None]:

@@ -45,20 +45,23 @@ class Blobs:
         Each write waits for the disk or the network, so the small ones go in one file, and the rest side by side.
         """
         small = [name for name, data in files.items() if len(data) <= _SMALL_BYTES]
-        contents: dict[str, bytes] = {}
+        groups = list(filter(None, [small, *([name] for name in files if name not in small)]))
         stored: dict[str, StoredArtifact] = {}
-        for names in filter(None, [small, *([name] for name in files if name not in small)]):
+
+        def put(names: list[str]) -> None:
             content = b"".join(files[name] for name in names)
-            key, offset = _new_key("artifacts", sha256(content).hexdigest()), 0
-            contents[key] = content
-            for name in names:
-                stored[name] = StoredArtifact(sha256(files[name]).hexdigest(), len(files[name]), key, offset)
+            digests = [sha256(files[name]).hexdigest() for name in names]
+            key, offset = _new_key("artifacts", sha256(content).hexdigest() if len(names) > 1 else digests[0]), 0
+            for name, digest in zip(names, digests, strict=True):
+                stored[name] = StoredArtifact(digest, len(files[name]), key, offset)
                 offset += len(files[name])
+            self._store.put(key, content)
+
         try:
             with ThreadPoolExecutor(_WRITERS) as writers:
-                list(writers.map(self._store.put, contents, contents.values()))
+                list(writers.map(put, groups))
         except OSError:
-            self.discard(contents)
+            self.discard({artifact.key for artifact in stored.values()})
             raise
         return {name: stored[name] for name in files}
 

@@ -4,7 +4,7 @@ It runs under the job's limits, and touches neither Redis nor the store: its wor
 hears from it through a pipe. A message is JSON: a stage's name, or the outcome, followed by the files' bytes.
 """
 
-import gc
+import fcntl
 import json
 import os
 import resource
@@ -21,6 +21,7 @@ from compiler.pipeline import OnStage, compile_model
 from compiler.reference.crashes import explaining_crashes
 from compiler.target.settings import read_config
 from worker import settings
+from worker.brief_process import spare_housekeeping
 from worker.logs import log
 from worker.problems import Problem, problem, problem_from
 from worker.processes import die_with_parent
@@ -31,6 +32,7 @@ Files = dict[str, bytes]
 
 # Requests, Redis and heartbeats come first. SCHED_IDLE would let any busy neighbour starve a job into its time limit.
 _NICENESS = 10
+_PIPE_BYTES = 1 << 20
 _GRACE_SECONDS = 1  # past the time limit, for a horse that its own alarm has not ended
 
 
@@ -49,6 +51,8 @@ class Horse:
         self._limits = task.limits
         self._overdue_at = time.monotonic() + task.limits.job_seconds + _GRACE_SECONDS
         self._pipe, far_end = Pipe(duplex=False)
+        with suppress(AttributeError, OSError):  # only Linux can, and it may refuse
+            fcntl.fcntl(far_end.fileno(), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         worker_pid = os.getpid()
         self._pid: int | None = os.fork()
         if self._pid == 0:
@@ -73,7 +77,7 @@ class Horse:
                 if isinstance(message, str):
                     stages.append(message)
                 else:
-                    self.files = {name: self._pipe.recv_bytes() for name in message.pop("files")}
+                    self.files = self._receive(message.pop("files"))
                     self.outcome = Outcome(**message)
         except (EOFError, OSError):
             self._note_death(self._reap())
@@ -86,6 +90,14 @@ class Horse:
         if self._pid:
             self._reap()
         self._pipe.close()
+
+    def _receive(self, sizes: dict[str, int]) -> Files:
+        """Past `recv_bytes`, which would allocate a file's whole size for each pipeful."""
+        with open(self._pipe.fileno(), "rb", closefd=False) as stream:
+            files = {name: stream.read(size) for name, size in sizes.items()}
+        if any(len(files[name]) != size for name, size in sizes.items()):
+            raise EOFError
+        return files
 
     def _reap(self) -> int:
         assert self._pid
@@ -109,7 +121,7 @@ def _live(task: Task, pipe: Connection, worker_pid: int) -> NoReturn:
         for number in (signal.SIGINT, signal.SIGTERM):  # a service manager signals us all, and the worker decides
             signal.signal(number, signal.SIG_IGN)
         os.nice(_NICENESS)
-        gc.set_threshold(200_000, 50, 50)  # the collector would take a seventh of a compilation's time
+        spare_housekeeping()
         if os.getppid() == worker_pid:  # or it died before the line above could take effect
             _compile_and_answer(task, pipe)
         status = 0
@@ -128,9 +140,10 @@ def _compile_and_answer(task: Task, pipe: Connection) -> None:
 
     def answer(outcome: Outcome, files: Files) -> None:
         seconds = {stage: end - start for (stage, start), (_, end) in pairwise([*marks, ("", time.monotonic())])}
-        pipe.send_bytes(json.dumps(vars(replace(outcome, stage_seconds=seconds)) | {"files": list(files)}).encode())
-        for data in files.values():
-            pipe.send_bytes(data)
+        sizes = {name: len(data) for name, data in files.items()}
+        pipe.send_bytes(json.dumps(vars(replace(outcome, stage_seconds=seconds)) | {"files": sizes}).encode())
+        with open(pipe.fileno(), "wb", closefd=False) as stream:
+            stream.writelines(files.values())
 
     def last_words(error: InputError) -> NoReturn:
         answer(Outcome(problem_from(error)), {})

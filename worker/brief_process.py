@@ -1,0 +1,19 @@
+"""Settings for a process that does one job and ends, and so gains little by giving memory back."""
+
+import ctypes
+import gc
+import sys
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+# glibc's mallopt: M_TRIM_THRESHOLD, M_TOP_PAD, and M_MMAP_THRESHOLD at its highest.
+_MALLOC_OPTIONS = {-1: 256 << 20, -2: 1 << 20, -3: 32 << 20}
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+
+
+def spare_housekeeping() -> None:
+    """The cyclic collector would take a seventh of the time, and malloc would have the kernel zero each large array's
+    pages anew."""
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, 50, 50)
+    if _mallopt:
+        for option, value in _MALLOC_OPTIONS.items():
+            _mallopt(option, value)
