@@ -44,6 +44,18 @@ def test_variable_weights_take_an_operation_for_each_line_of_the_smaller_side(ro
     assert exact_operations(builder.build(y)) <= most
 
 
+def test_large_variable_matrices_take_one_multiplication_for_a_tile():
+    builder = ModelBuilder()
+    y = dense_by(builder, builder.input((121, 36)), builder.input((43, 36)))
+    assert exact_operations(builder.build(y)) <= 30
+
+
+def test_skewed_tiles_with_adjoints_and_broadcast_batches():
+    builder = ModelBuilder()
+    y = matmul(builder, builder.input((2, 12, 40)), builder.input((12, 41)), (True, False))
+    assert on_npu(builder.build(y)).kernel_counts["MUL"] == 12
+
+
 SHAPES = [((9, 12), (12, 10)), ((2, 3, 5, 8), (8, 4)), ((3, 1, 5, 8), (2, 8, 4)), ((5, 8), (3, 8, 1)), ((6, 4, 4),) * 2]
 
 

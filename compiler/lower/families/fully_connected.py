@@ -10,9 +10,10 @@ from compiler.ir.view import View
 from compiler.lower.constraints import plain_int32_output
 from compiler.lower.elementwise import any_integer
 from compiler.lower.filters import WEIGHTED, biases, centred_weights, output_factors, output_scales, sums_in_64_bits
-from compiler.lower.matrices import OutputStage, by_constant, by_variable
+from compiler.lower.matrices import OutputStage, by_constant
 from compiler.lower.scaling import clamp, quantise_factor, round_half_away
 from compiler.lower.site import Lowering, Site
+from compiler.lower.variable_matrices import by_variable
 from compiler.npu.isa import Rounding
 
 _OUTPUT_TYPES = {**dict.fromkeys((INT8, INT16), (INT8, INT16, INT32)), UINT8: (UINT8, INT16)}

@@ -13,10 +13,11 @@ from compiler.ir.view import View
 from compiler.lower import wide_weights
 from compiler.lower.constraints import not_empty, of_types, symmetric_int16
 from compiler.lower.filters import MAX_WIDE_FACTOR, output_factors, output_scales, weight_sum_fault
-from compiler.lower.matrices import OutputStage, batch_axes, by_constant, by_variable, with_dense_rows
+from compiler.lower.matrices import OutputStage, batch_axes, by_constant, with_dense_rows
 from compiler.lower.pointwise import copy
 from compiler.lower.scaling import MAX_FACTOR, factor_fault
 from compiler.lower.site import Lowering, Site
+from compiler.lower.variable_matrices import by_variable
 from compiler.npu.isa import Rounding
 
 _TYPES = ((INT8, INT8, INT8), (INT8, INT8, INT32), (INT16, INT8, INT16), (INT16, INT16, INT16))
