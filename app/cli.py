@@ -1,12 +1,11 @@
 """The `microkiln` command: its arguments and exit statuses."""
 
-import gc
 import os
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import NoReturn
 
@@ -32,15 +31,27 @@ _LONG_LIVED = {"serve", "worker"}
 _RUN_LITERT = {"compile", "vela", "verify"}
 
 
+def run_and_exit() -> NoReturn:
+    """The program. A brief one leaves its objects to the system, as Python takes a twentieth of a run to free them."""
+    if _LONG_LIVED.intersection(sys.argv[1:2]):
+        sys.exit(main())
+    spare_housekeeping()
+    status = main()
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except (AttributeError, OSError):  # closed, full or unread: Python's own exit reports that
+        sys.exit(status)
+    os._exit(status)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     # Before NumPy loads: we scale by processes, and a pool of threads does not survive a fork.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    is_brief = arguments is None and not _LONG_LIVED.intersection(sys.argv[1:2])
     try:
-        with _without_housekeeping() if is_brief else nullcontext():
-            options = _parse(sys.argv[1:] if arguments is None else arguments)
-            with _crashes_explained() if is_brief and options.command in _RUN_LITERT else nullcontext():
-                status: int = options.run(options)
+        options = _parse(sys.argv[1:] if arguments is None else arguments)
+        with _crashes_explained() if arguments is None and options.command in _RUN_LITERT else nullcontext():
+            status: int = options.run(options)
         return status
     except MicrokilnError as error:
         complain("error", error.message)
@@ -57,15 +68,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         cure = "This is a fault in microkiln: please report it. MICROKILN_DEBUG=1 shows where it happened."
         complain("error", f"{type(error).__name__}: {error}. {cure}")
         return 1
-
-
-@contextmanager
-def _without_housekeeping() -> Iterator[None]:
-    spare_housekeeping()
-    try:
-        yield
-    finally:
-        gc.freeze()  # or the collector walks everything at exit
 
 
 def _crashes_explained() -> AbstractContextManager[None]:

@@ -9,6 +9,7 @@ from tempfile import TemporaryFile
 from typing import Protocol
 
 from compiler.errors import InputError
+from worker.atomic_file import write_atomically
 from worker.s3_store import S3Store
 
 STORE = "MICROKILN_STORE"
@@ -107,17 +108,3 @@ class FolderStore:
 def _raise_unless_gone(error: OSError) -> None:
     if not isinstance(error, FileNotFoundError):
         raise error
-
-
-def write_atomically(path: Path, data: bytes, *, sync: bool) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
-    try:
-        with draft.open("xb") as file:
-            file.write(data)
-            if sync:
-                file.flush()
-                os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

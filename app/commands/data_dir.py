@@ -12,10 +12,10 @@ from redis import Redis, RedisError
 
 from app.commands.inputs import whole_number
 from compiler.errors import InputError
+from worker.atomic_file import write_atomically
 from worker.jobs import open_jobs
 from worker.private_redis import PrivateRedis, private_redis
 from worker.settings import REDIS_URL
-from worker.store import write_atomically
 
 _URL_FILE = Path("redis", "url")
 _PATIENCE_SECONDS = 30

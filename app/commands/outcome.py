@@ -3,7 +3,7 @@
 import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ from app.commands.outputs import clear_folder, write_folder
 from app.summary import print_summary
 from app.terminal import say
 from compiler.errors import MicrokilnError
+from compiler.records import record
 from compiler.target.settings import KEYS
 from worker.artifacts import MODEL, REPORT
 
 
-@dataclass(frozen=True)
+@record
 class Outcome:
     """One that misses a requirement has a failure, a summary and reports, and no model."""
 

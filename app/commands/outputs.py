@@ -6,7 +6,7 @@ from pathlib import Path
 
 from compiler.errors import InputError
 from worker.artifacts import MEDIA_TYPES, MODEL
-from worker.store import write_atomically
+from worker.atomic_file import write_atomically
 
 
 def clear_folder(folder: Path, inputs: Iterable[Path | None], names: Iterable[str] = MEDIA_TYPES) -> None:
