@@ -11,11 +11,11 @@ from pathlib import Path
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads
 
 from benchmarks.compilers import Settings, compile_with_microkiln
-from benchmarks.markdown import DOCUMENT, replace_between_markers, table
+from benchmarks.markdown import table
 from benchmarks.options import parse_options, settings_of
-from benchmarks.processes import CommandError, Cost
+from benchmarks.processes import Cost
+from benchmarks.publishing import publish
 from benchmarks.targets import verdict
-from compiler.errors import InputError
 from examples.builder import ModelBuilder
 
 _MOST_TIME, _MOST_MEMORY = 13, 10  # for ten times the size
@@ -103,14 +103,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not chosen:  # `make bench` was asked for some of the suite's models
         print(f"No growth is measured: the networks are {', '.join(each.make.__name__ for each in FAMILIES)}.")
         return 0
-    try:
-        print(text := run_growth(chosen, settings_of(options), options.repeats))
-        if options.write:
-            replace_between_markers(DOCUMENT, "growth", text)
-    except (InputError, CommandError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    return 0
+    return publish(
+        "growth", lambda: (run_growth(chosen, settings_of(options), options.repeats), True), write=options.write
+    )
 
 
 if __name__ == "__main__":

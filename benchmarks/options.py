@@ -14,7 +14,7 @@ def parse_options(
     parser.add_argument("--memory-mode", help="one of Arm's presets (default: the accelerator's)")
     parser.add_argument("--optimise", default="performance", help="performance (default) or size")
     parser.add_argument("--no-verify", action="store_true", help="do not verify the output that is scored")
-    parser.add_argument("--repeats", type=int, default=1, metavar="N", help="time the best of N runs")
+    parser.add_argument("--repeats", type=int, default=3, metavar="N", help="time the best of N runs (default 3)")
     parser.add_argument("--write", action="store_true", help="also put the results in docs/benchmarks.md")
     options = parser.parse_args(arguments)
     if options.repeats < 1:

@@ -14,10 +14,10 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads
 from benchmarks.comparison import Comparison, Score, format_comparisons
 from benchmarks.compilers import Compiled, Settings, compile_with_microkiln, compile_with_vela
 from benchmarks.corpus import find_models
-from benchmarks.markdown import DOCUMENT, replace_between_markers
 from benchmarks.options import parse_options, settings_of
 from benchmarks.processes import ROOT, CommandError
-from compiler.errors import InputError, MicrokilnError
+from benchmarks.publishing import publish
+from compiler.errors import MicrokilnError
 from compiler.npu.weights.encoder import is_native
 from compiler.report.inspection import inspect_model
 from compiler.target.memories import Target
@@ -98,20 +98,15 @@ def describe_run(settings: Settings, repeats: int) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse_options(argparse.ArgumentParser("python -m benchmarks.suite", description=__doc__), arguments)
-    try:
-        settings = settings_of(options)
-        models = find_models(options.filters)
-        text, is_complete = run_suite(models, settings, verify=not options.no_verify, repeats=options.repeats)
-        print(text)
-        if options.write:
-            replace_between_markers(DOCUMENT, "suite", text)
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except LeftOutError as error:
-        print(f"error: the example does not compile with these settings. {error}", file=sys.stderr)
-        return 1
-    return 0 if is_complete else 1
+
+    def run() -> tuple[str, bool]:
+        settings, models = settings_of(options), find_models(options.filters)
+        try:
+            return run_suite(models, settings, verify=not options.no_verify, repeats=options.repeats)
+        except LeftOutError as error:
+            raise CommandError(f"the example does not compile with these settings. {error}") from error
+
+    return publish("suite", run, write=options.write)
 
 
 if __name__ == "__main__":

@@ -15,11 +15,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads
 from benchmarks.compilers import Settings, compile_with_microkiln, compile_with_vela
 from benchmarks.corpus import find_models
 from benchmarks.load_service import Service, running_service
-from benchmarks.markdown import DOCUMENT, replace_between_markers, table
+from benchmarks.markdown import table
 from benchmarks.options import parse_options, settings_of
 from benchmarks.processes import CommandError
+from benchmarks.publishing import publish
 from benchmarks.suite import WARM_UP_MODEL, describe_run
-from compiler.errors import InputError, MicrokilnError
 
 
 @dataclass(frozen=True)
@@ -121,15 +121,11 @@ def run_targets(models: Sequence[Path], settings: Settings, repeats: int) -> tup
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse_options(argparse.ArgumentParser("python -m benchmarks.targets", description=__doc__), arguments)
-    try:
-        text, is_complete = run_targets(find_models(options.filters), settings_of(options), options.repeats)
-        print(text)
-        if options.write:
-            replace_between_markers(DOCUMENT, "targets", text)
-    except (MicrokilnError, CommandError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    return 0 if is_complete else 1
+
+    def run() -> tuple[str, bool]:
+        return run_targets(find_models(options.filters), settings_of(options), options.repeats)
+
+    return publish("targets", run, write=options.write)
 
 
 if __name__ == "__main__":

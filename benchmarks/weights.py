@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from benchmarks.compilers import compile_with_vela, resolve_settings
 from benchmarks.corpus import find_models
-from benchmarks.markdown import DOCUMENT, replace_between_markers, table
-from benchmarks.processes import CommandError
+from benchmarks.markdown import table
+from benchmarks.publishing import publish
 from compiler.errors import InputError
 from compiler.npu.isa import Region
 from compiler.npu.weights.encoder import encode_stream, estimate_stream_bytes
@@ -89,18 +89,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("filters", nargs="*", metavar="TEXT", help="only models with any of these in their names")
     parser.add_argument("--write", action="store_true", help="also put the results in docs/benchmarks.md")
     options = parser.parse_args(arguments)
-    try:
+
+    def run() -> tuple[str, bool]:
         models = find_models(options.filters)
         sizes = {model.stem: measure_streams(streams) for model in models if (streams := velas_streams(model))}
         if not sizes:
             raise InputError("Vela's output for these models holds no weight stream.")
-        print(text := format_sizes(sizes))
-        if options.write:
-            replace_between_markers(DOCUMENT, "weights", text)
-    except (InputError, CommandError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    return 0
+        return format_sizes(sizes), True
+
+    return publish("weights", run, write=options.write)
 
 
 if __name__ == "__main__":

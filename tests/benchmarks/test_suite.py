@@ -13,9 +13,9 @@ from tests.vela import run_vela
 def test_a_run_scores_what_compiles_lists_what_does_not_and_writes_the_page(suite_folder, monkeypatch, capsys):
     (suite_folder / "damaged.tflite").write_bytes(b"no model")
     page = shutil.copy(DOCUMENT, suite_folder.parent / "page.md")
-    monkeypatch.setattr(suite, "DOCUMENT", page)
+    monkeypatch.setattr("benchmarks.markdown.DOCUMENT", page)
 
-    assert suite.main(["--write"]) == 1
+    assert suite.main(["--write", "--repeats", "1"]) == 1
     printed = capsys.readouterr().out
     assert "- damaged: microkiln: exit 2" in printed
     assert "| All | 1 |" in printed
