@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from compiler.integers import ceil_div, round_up
+from compiler.integers import ceil_div
 from compiler.ir.buffer import BRICK, Bricks
 from compiler.ir.tensor import DType
 from compiler.ir.view import View
@@ -15,9 +15,12 @@ Triple = tuple[int, int, int]
 def is_addressable(view: View, written: bool) -> bool:
     """Whether the NPU can walk a view of an NHWC tensor. Zero strides and negative input strides are left alone: no
     stream that runs on silicon is known to use them."""
-    if len(view.shape) != 3 or (view.shape[2] > 1 and view.strides[2] != 1):
+    if len(view.shape) != 3:
         return False
-    return all(s > 0 or (written and s < 0) for size, s in zip(view.shape, view.strides, strict=True) if size > 1)
+    (height, width, depth), (y, x, channel) = view.shape, view.strides
+    if written:
+        y, x = abs(y), abs(x)
+    return (height <= 1 or y > 0) and (width <= 1 or x > 0) and (depth <= 1 or channel == 1)
 
 
 def fits_bricks(view: View, bricks: Bricks, written: bool) -> bool:
@@ -35,7 +38,9 @@ def fits_bricks(view: View, bricks: Bricks, written: bool) -> bool:
 
 
 def stored_bytes(elements: int, dtype: DType, bricks: Bricks | None) -> int:
-    return (elements // bricks.depth * round_up(bricks.depth, BRICK) if bricks else elements) * dtype.itemsize
+    if bricks is None:
+        return elements * dtype.itemsize
+    return elements // bricks.depth * (bricks.depth + -bricks.depth % BRICK) * dtype.itemsize
 
 
 @record

@@ -75,13 +75,17 @@ class Window:
     dilation: Pair = (1, 1)
     pad_before: Pair = (0, 0)  # the padding after follows from the sizes of input and output
 
+    @property
+    def is_point(self) -> bool:
+        return self.taps == self.stride == self.dilation == (1, 1) and self.pad_before == (0, 0)
+
     def extent(self, axis: int) -> int:
         return (self.taps[axis] - 1) * self.dilation[axis] + 1
 
     def reach(self, axis: int, start: int, count: int) -> tuple[int, int]:
         """The input range, padding included, that `count` outputs from `start` read."""
         first = start * self.stride[axis] - self.pad_before[axis]
-        return first, first + (count - 1) * self.stride[axis] + self.extent(axis)
+        return first, first + (count - 1) * self.stride[axis] + (self.taps[axis] - 1) * self.dilation[axis] + 1
 
 
 @entity
@@ -135,33 +139,30 @@ class Operation:
     b_multiplier: int | None = None  # where both operands take 16-bit multipliers, and B's is not A's
     mirrors: View | None = None  # the part of a source tensor that the OFM equals, wherever it comes to lie
 
-    @property
-    def reads(self) -> tuple[View, ...]:
-        return (self.ifm.view, self.ifm2.view) if isinstance(self.ifm2, Operand) else (self.ifm.view,)
-
-    @property
-    def writes(self) -> tuple[View, ...]:
-        return (self.ofm.view,)
+    def __post_init__(self) -> None:
+        first, second = self.ifm.view, self.ifm2
+        self.reads: tuple[View, ...] = (first, second.view) if isinstance(second, Operand) else (first,)
+        self.writes: tuple[View, ...] = (self.ofm.view,)
 
     @property
     def is_pointwise(self) -> bool:
         """Whether each output element reads only the input elements at its own coordinates."""
-        return self.filters is None and not self.kind.mixes_channels and self.window == Window()
+        return self.filters is None and not self.kind.mixes_channels and self.window.is_point
 
     @property
     def pad_after(self) -> Pair:
         """By how much the last window overhangs the input."""
         window, outputs, inputs = self.window, self.ofm.view.shape, self.ifm.view.shape
-        return max(window.reach(0, 0, outputs[0])[1] - inputs[0], 0), max(
-            window.reach(1, 0, outputs[1])[1] - inputs[1], 0
-        )
+        below, beside = window.reach(0, 0, outputs[0])[1] - inputs[0], window.reach(1, 0, outputs[1])[1] - inputs[1]
+        return below if below > 0 else 0, beside if beside > 0 else 0
+
+    def on(self, ifm: View, ifm2: View | None, ofm: View, mirrors: View | None) -> "Operation":
+        """The same arithmetic on other views. Without `ifm2`, the second operand stays."""
+        return self._on(ifm, ifm2, ofm, mirrors, self.window, self.filters)
 
     def map_views(self, change: Callable[[View], View]) -> "Operation":
-        def changed(operand: Operand) -> Operand:
-            return Operand(change(operand.view), operand.zero_point)
-
-        ifm2 = changed(self.ifm2) if isinstance(self.ifm2, Operand) else self.ifm2
-        return replace(self, ifm=changed(self.ifm), ifm2=ifm2, ofm=changed(self.ofm))
+        ifm2 = change(self.ifm2.view) if isinstance(self.ifm2, Operand) else None
+        return self.on(change(self.ifm.view), ifm2, change(self.ofm.view), self.mirrors)
 
     def transposed(self) -> "Operation":
         """With rows as columns."""
@@ -175,23 +176,40 @@ class Operation:
 
     def part(self, start: tuple[int, int, int], shape: tuple[int, int, int]) -> "Operation":
         """The operation that computes one box of the output: a stripe, a depth slice, or both."""
-        source, window, ifm2, filters = self.ifm.view, self.window, self.ifm2, self.filters
+        source, window, filters, ifm2 = self.ifm.view, self.window, self.filters, None
         (top, bottom), (left, right) = window.reach(0, start[0], shape[0]), window.reach(1, start[1], shape[1])
         y, x = max(top, 0), max(left, 0)
         channel, depth = (0, source.shape[2]) if self.kind.mixes_channels else (start[2], shape[2])
-        read = (min(bottom, source.shape[0]) - y, min(right, source.shape[1]) - x, depth)
-        if isinstance(ifm2, Operand):
-            ifm2 = Operand(ifm2.view.box(start, tuple(map(min, shape, ifm2.view.shape))), ifm2.zero_point)
+        ifm = source.box((y, x, channel), (min(bottom, source.shape[0]) - y, min(right, source.shape[1]) - x, depth))
+        if isinstance(self.ifm2, Operand):
+            ifm2 = self.ifm2.view.box(start, tuple(map(min, shape, self.ifm2.view.shape)))
         if filters and shape[2] != self.ofm.view.shape[2]:
             filters = filters.channels(start[2], shape[2])
-        return replace(
-            self,
-            ifm=Operand(source.box((y, x, channel), read), self.ifm.zero_point),
-            ifm2=ifm2,
-            ofm=Operand(self.ofm.view.box(start, shape), self.ofm.zero_point),
-            window=Window(window.taps, window.stride, window.dilation, (y - top, x - left)),
-            filters=filters,
-            mirrors=self.mirrors and self.mirrors.box(start, shape),
+        if (y - top, x - left) != window.pad_before:
+            window = Window(window.taps, window.stride, window.dilation, (y - top, x - left))
+        mirrors = self.mirrors and self.mirrors.box(start, shape)
+        return self._on(ifm, ifm2, self.ofm.view.box(start, shape), mirrors, window, filters)
+
+    def _on(
+        self, ifm: View, ifm2: View | None, ofm: View, mirrors: View | None, window: Window, filters: Filters | None
+    ) -> "Operation":
+        """Spelt out, since `replace` takes several times as long."""
+        return Operation(
+            self.kind,
+            Operand(ifm, self.ifm.zero_point),
+            Operand(ofm, self.ofm.zero_point),
+            self.activation,
+            self.origin,
+            Operand(ifm2, self.ifm2.zero_point) if ifm2 and self.ifm2 else self.ifm2,
+            self.swapped,
+            window,
+            filters,
+            self.scale,
+            self.rounding,
+            self.input_scaling,
+            self.input_scale,
+            self.b_multiplier,
+            mirrors,
         )
 
 
@@ -204,16 +222,12 @@ class Copy:
     origin: int
     mirrors: View | None = None
 
-    @property
-    def reads(self) -> tuple[View, ...]:
-        return (self.source,)
-
-    @property
-    def writes(self) -> tuple[View, ...]:
-        return (self.target,)
+    def __post_init__(self) -> None:
+        self.reads: tuple[View, ...] = (self.source,)
+        self.writes: tuple[View, ...] = (self.target,)
 
     def map_views(self, change: Callable[[View], View]) -> "Copy":
-        return replace(self, source=change(self.source), target=change(self.target))
+        return Copy(change(self.source), change(self.target), self.origin, self.mirrors)
 
 
 @record

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import field
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -34,26 +34,13 @@ class Tensor:
     # State outlives an inference, and may be written again after it is read. This byte fills it before the first.
     state_fill: int | None = None
 
+    def __post_init__(self) -> None:
+        self.elements: int = math.prod(self.shape)
+        self.size_bytes: int = self.elements * self.dtype.itemsize
+        self.is_constant: bool = self.values is not None
+        self.is_state: bool = self.state_fill is not None
+        self.in_arena: bool = not (self.is_constant or self.is_state)
+
     @classmethod
     def constant(cls, name: str, values: NDArray[Any]) -> "Tensor":
         return cls(name, values.shape, values.dtype, values=values)
-
-    @cached_property
-    def elements(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def size_bytes(self) -> int:
-        return self.elements * self.dtype.itemsize
-
-    @property
-    def is_constant(self) -> bool:
-        return self.values is not None
-
-    @property
-    def is_state(self) -> bool:
-        return self.state_fill is not None
-
-    @property
-    def in_arena(self) -> bool:
-        return self.values is None and self.state_fill is None

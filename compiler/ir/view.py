@@ -2,55 +2,66 @@
 
 A view knows nothing of bytes or formats, so slicing, permuting and reshaping stay the same simple algebra whatever
 format the tensor is given later. `compiler.ir.feature_map` turns a view into addresses.
+
+Every stage makes and reads views, so the class is native. Its numbers stay Python's: a file may claim any shape.
 """
 
-import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import cached_property
-from operator import mul
 
 import numpy as np
 from numpy.typing import NDArray
 
 from compiler.ir.tensor import DType, Tensor
-from compiler.records import record
 
 
-@record
 class View:
+    """Immutable, and compared by its tensor, shape, strides and offset."""
+
     tensor: Tensor
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements; 0 on an axis of length 1, so that equal maps compare equal
-    offset: int = 0
+    offset: int
+    elements: int
+    dtype: DType
 
-    def __post_init__(self) -> None:
-        assert len(self.shape) == len(self.strides)
-        if 1 in self.shape:
-            strides = tuple([0 if size == 1 else self.strides[axis] for axis, size in enumerate(self.shape)])
-            object.__setattr__(self, "strides", strides)
+    def __init__(self, tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0) -> None:
+        assert len(shape) == len(strides)
+        elements = 1
+        for axis in range(len(shape)):
+            elements *= shape[axis]
+            if shape[axis] == 1 and strides[axis]:
+                strides = _with(strides, axis, 0)
+        self.tensor, self.shape, self.strides, self.offset = tensor, shape, strides, offset
+        self.elements, self.dtype = elements, tensor.dtype
 
-    @classmethod
-    def of(cls, tensor: Tensor, shape: Sequence[int] | None = None) -> "View":
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, View) and self._equals(other)
+
+    def __hash__(self) -> int:
+        return hash((self.tensor, self.shape, self.strides, self.offset))
+
+    def __repr__(self) -> str:
+        return "View" + repr((self.tensor, self.shape, self.strides, self.offset))
+
+    def _equals(self, other: "View") -> bool:
+        is_placed_alike = self.tensor is other.tensor and self.offset == other.offset
+        return is_placed_alike and self.shape == other.shape and self.strides == other.strides
+
+    @staticmethod
+    def of(tensor: Tensor, shape: Sequence[int] | None = None) -> "View":
         """All of a tensor, in its own shape or in another of the same size."""
-        shape = tensor.shape if shape is None else tuple(shape)
-        assert math.prod(shape) == tensor.elements, (tensor, shape)
-        return cls(tensor, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
-
-    @property
-    def dtype(self) -> DType:
-        return self.tensor.dtype
-
-    @property
-    def elements(self) -> int:
-        return math.prod(self.shape)
+        sizes = tensor.shape if shape is None else tuple(shape)
+        view = View(tensor, sizes, _dense_strides(sizes))
+        assert view.elements == tensor.elements, view
+        return view
 
     @property
     def extent(self) -> tuple[int, int]:
         """The first and last element touched."""
         first = last = self.offset
-        for size, stride in zip(self.shape, self.strides, strict=True):
-            if (reach := (size - 1) * stride) < 0:
+        for axis in range(len(self.shape)):
+            reach = (self.shape[axis] - 1) * self.strides[axis]
+            if reach < 0:
                 first += reach
             else:
                 last += reach
@@ -59,33 +70,39 @@ class View:
     @property
     def is_whole(self) -> bool:
         """Whether it walks its whole tensor in order."""
-        return self.elements == self.tensor.elements and self == View.of(self.tensor, self.shape)
+        is_in_order = not self.offset and self.strides == _dense_strides(self.shape)
+        return is_in_order and self.elements == self.tensor.elements
 
     def indices(self) -> NDArray[np.int64]:
         """The element behind each coordinate."""
         indices = np.array(self.offset, np.int64)
-        for size, stride in zip(self.shape, self.strides, strict=True):
-            indices = indices[..., None] + np.arange(size) * stride
+        for axis in range(len(self.shape)):
+            indices = indices[..., None] + np.arange(self.shape[axis]) * self.strides[axis]
         return indices
+
+    def within(self, tensor: Tensor) -> "View":
+        """The same elements of another tensor."""
+        return View(tensor, self.shape, self.strides, self.offset)
 
     def box(self, start: Sequence[int], shape: Sequence[int]) -> "View":
         assert len(start) == len(self.strides)
-        return View(self.tensor, tuple(shape), self.strides, self.offset + sum(map(mul, start, self.strides)))
+        return View(self.tensor, tuple(shape), self.strides, self._element_at(start))
 
     def slice(self, axis: int, start: int, count: int, step: int = 1) -> "View":
-        shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = count, strides[axis] * step
-        return View(self.tensor, tuple(shape), tuple(strides), self.offset + start * self.strides[axis])
+        stride = self.strides[axis]
+        shape, strides = _with(self.shape, axis, count), _with(self.strides, axis, stride * step)
+        return View(self.tensor, shape, strides, self.offset + start * stride)
 
     def at(self, *leading: int) -> "View":
         """Fixes the leading coordinates, and drops their axes."""
-        offset = self.offset + sum(index * stride for index, stride in zip(leading, self.strides, strict=False))
-        return View(self.tensor, self.shape[len(leading) :], self.strides[len(leading) :], offset)
+        return View(self.tensor, self.shape[len(leading) :], self.strides[len(leading) :], self._element_at(leading))
 
     def permute(self, order: Sequence[int]) -> "View":
-        return View(
-            self.tensor, tuple([self.shape[a] for a in order]), tuple([self.strides[a] for a in order]), self.offset
-        )
+        shape, strides = [], []
+        for axis in order:
+            shape.append(self.shape[axis])
+            strides.append(self.strides[axis])
+        return View(self.tensor, tuple(shape), tuple(strides), self.offset)
 
     def flip(self, axes: Iterable[int]) -> "View":
         """Walks these axes backwards."""
@@ -96,31 +113,37 @@ class View:
 
     def split(self, axis: int, inner: int) -> "View":
         """One axis as two, of which the second is `inner` long."""
-        size, stride = self.shape[axis], self.strides[axis]
-        shape = (*self.shape[:axis], size // inner, inner, *self.shape[axis + 1 :])
-        return replace(self, shape=shape, strides=(*self.strides[:axis], stride * inner, *self.strides[axis:]))
+        shape, strides = list(self.shape), list(self.strides)
+        shape.insert(axis, shape[axis] // inner)
+        strides.insert(axis, strides[axis] * inner)
+        shape[axis + 1] = inner
+        return View(self.tensor, tuple(shape), tuple(strides), self.offset)
 
     def broadcast(self, shape: Sequence[int]) -> "View":
         """By NumPy's rules: new leading axes, and axes of length 1, repeat."""
-        return replace(self, shape=tuple(shape), strides=(0,) * (len(shape) - len(self.shape)) + self.strides)
+        return View(self.tensor, tuple(shape), (0,) * (len(shape) - len(self.shape)) + self.strides, self.offset)
 
     def unbroadcast(self) -> "View":
         """Shrinks each repeating axis to length 1."""
-        return replace(self, shape=tuple(size if s else 1 for size, s in zip(self.shape, self.strides, strict=True)))
+        shape = [self.shape[axis] if self.strides[axis] else 1 for axis in range(len(self.shape))]
+        return View(self.tensor, tuple(shape), self.strides, self.offset)
 
     def reshape(self, shape: Sequence[int]) -> "View | None":
         """The same elements in the same order, or None if no strides can say that."""
-        runs = list(self._runs)
-        strides = []
+        runs, sizes = self._merged(), tuple(shape)
+        strides, run = [], len(runs.shape)
         remaining, stride = 1, 0
-        for size in reversed(shape):
+        for size in reversed(sizes):
             if remaining == 1 and size != 1:
-                remaining, stride = runs.pop()
+                run -= 1
+                assert run >= 0
+                remaining, stride = runs.shape[run], runs.strides[run]
             if remaining % size:
                 return None
             strides.append(stride)
             remaining, stride = remaining // size, stride * size
-        return View(self.tensor, tuple(shape), tuple(reversed(strides)), self.offset)
+        strides.reverse()
+        return View(self.tensor, sizes, tuple(strides), self.offset)
 
     def through(self, home: "View") -> "View | None":
         """This view, given that the k-th element of its tensor really lies at the k-th element of `home`.
@@ -128,48 +151,77 @@ class View:
         An element's index is a number whose digits are its coordinates in `home`. The result is affine if walking
         this view never carries from one digit into the next.
         """
-        runs = home._runs or [(1, 0)]
-        if len(runs) == 1 and (extent := self.extent)[0] >= 0 and extent[1] < runs[0][0]:  # one digit cannot carry
-            step = runs[0][1]
-            strides = tuple([stride * step for stride in self.strides])
-            return View(home.tensor, self.shape, strides, home.offset + self.offset * step)
-        sizes = [size for size, _ in runs]
-
-        def digits(value: int) -> list[int]:
-            sign, rest, result = -1 if value < 0 else 1, abs(value), []
-            for size in reversed(sizes):
-                rest, digit = divmod(rest, size)
-                result.append(sign * digit)
-            return result[::-1]
-
-        def place(position: list[int]) -> int:
-            return sum(digit * stride for digit, (_, stride) in zip(position, runs, strict=True))
-
-        origin, steps = digits(self.offset), [digits(stride) for stride in self.strides]
-        for axis, size in enumerate(sizes):
-            reaches = [(count - 1) * step[axis] for count, step in zip(self.shape, steps, strict=True)]
-            if origin[axis] + sum(min(r, 0) for r in reaches) < 0:
+        runs = home._merged()
+        sizes, steps = runs.shape or (1,), runs.strides or (0,)
+        offset, strides, unit = home.offset, [0] * len(self.shape), 1
+        for run in range(len(sizes) - 1, -1, -1):
+            size = sizes[run]
+            least = most = _digit(self.offset, unit, size)
+            offset += least * steps[run]
+            for axis in range(len(strides)):
+                digit = _digit(self.strides[axis], unit, size)
+                strides[axis] += digit * steps[run]
+                if digit < 0:
+                    least += (self.shape[axis] - 1) * digit
+                else:
+                    most += (self.shape[axis] - 1) * digit
+            if least < 0 or most >= size:
                 return None
-            if origin[axis] + sum(max(r, 0) for r in reaches) >= size:
-                return None
-        return View(home.tensor, self.shape, tuple(map(place, steps)), home.offset + place(origin))
+            unit *= size
+        return View(home.tensor, self.shape, tuple(strides), offset)
 
-    @cached_property
-    def _runs(self) -> list[tuple[int, int]]:
-        """Length and stride of each axis, after merging those that continue one another."""
-        (merged,) = merge_axes([self])
-        return list(zip(merged.shape, merged.strides, strict=True))
+    def _element_at(self, leading: Sequence[int]) -> int:
+        element = self.offset
+        for axis in range(len(leading)):
+            element += leading[axis] * self.strides[axis]
+        return element
+
+    def _merged(self) -> "View":
+        return merge_axes([self])[0]
 
 
 def merge_axes(views: Sequence[View]) -> list[View]:
     """Views of one shape with as few axes as they can all share, and none of length 1."""
-    axes: list[tuple[int, tuple[int, ...]]] = []
-    for axis, size in enumerate(views[0].shape):
-        if size == 1:
+    view = views[0]
+    sizes = view.shape
+    shape: list[int] = []
+    kept: list[int] = []  # of each merged run, the last axis
+    for axis in range(len(sizes)):
+        if sizes[axis] == 1:
             continue
-        strides = tuple(view.strides[axis] for view in views)
-        if axes and axes[-1][1] == tuple(stride * size for stride in strides):
-            size *= axes.pop()[0]
-        axes.append((size, strides))
-    shape = tuple(size for size, _ in axes)
-    return [View(view.tensor, shape, tuple([s[i] for _, s in axes]), view.offset) for i, view in enumerate(views)]
+        if kept and _continues(views, kept[-1], axis):
+            shape[-1] *= sizes[axis]
+            kept[-1] = axis
+        else:
+            shape.append(sizes[axis])
+            kept.append(axis)
+    merged = []
+    for view in views:
+        merged.append(View(view.tensor, tuple(shape), tuple([view.strides[axis] for axis in kept]), view.offset))
+    return merged
+
+
+def _continues(views: Sequence[View], outer: int, inner: int) -> bool:
+    for view in views:  # noqa: SIM110 - a generator is slow in native code
+        if view.strides[outer] != view.strides[inner] * view.shape[inner]:
+            return False
+    return True
+
+
+def _digit(value: int, unit: int, size: int) -> int:
+    return -(-value // unit % size) if value < 0 else value // unit % size
+
+
+def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides, stride = [], 1
+    for size in reversed(shape):
+        strides.append(0 if size == 1 else stride)
+        stride *= size
+    strides.reverse()
+    return tuple(strides)
+
+
+def _with(values: tuple[int, ...], axis: int, value: int) -> tuple[int, ...]:
+    changed = list(values)
+    changed[axis] = value
+    return tuple(changed)

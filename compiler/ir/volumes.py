@@ -1,7 +1,7 @@
 """Cuts views of any rank into the height × width × depth volumes that one pointwise operation can walk."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import product
 
 from compiler.ir.operations import MAX_EXTENT
@@ -17,35 +17,42 @@ def volumes(walked: Sequence[View], second: View | None = None, rider: View | No
     The NPU must be able to address each of `walked`, and `second` too, though that may repeat along any axis.
     `rider` is merely cut the same way.
     """
-    views = [*walked, *(view for view in (second, rider) if view)]
-
-    def strides(views: Sequence[View], axis: int) -> list[int]:
-        repeating = views[len(walked)].strides[axis] if second else 0
-        return [view.strides[axis] for view in views[: len(walked)]] + ([repeating] if repeating else [])
-
+    views = [*walked, *filter(None, (second, rider))]
     # Views that will do as they are keep their axes, which lets their tensors stay in bricks.
     shape = views[0].shape
-    is_volume = shape and shape[-1] >= LANES and set(shape[:-3]) <= {1} and set(strides(views, -1)) == {1}
-    if not is_volume:
+    is_one_deep_volume = shape and shape[-1] >= LANES and views[0].elements == math.prod(shape[-3:])
+    if not (is_one_deep_volume and _can_be_depth(views, len(walked), bool(second), -1)):
         views = merge_axes(views)
-        views = _best_axes_last(views, [strides(views, axis) for axis in range(len(views[0].shape))])
-    views = [view.broadcast((1,) * (3 - len(view.shape)) + view.shape) for view in views]
-    *outer, height, width, depth = views[0].shape
+        depths = (axis for axis in range(len(views[0].shape)) if _can_be_depth(views, len(walked), bool(second), axis))
+        views = _best_axes_last(views, next(depths, None))
+    if len(views[0].shape) < 3:
+        views = [view.broadcast((1, 1, *view.shape)[-3:]) for view in views]
+    outer, volume = views[0].shape[:-3], views[0].shape[-3:]
     for index in product(*map(range, outer)):
-        for start in product(*(range(0, size, MAX_EXTENT) for size in (height, width, depth))):
-            sides = [min(size - first, MAX_EXTENT) for size, first in zip((height, width, depth), start, strict=True)]
-            yield [view.at(*index).box(start, sides) for view in views]
+        whole = [view.at(*index) for view in views] if outer else views
+        if min(volume) and max(volume) <= MAX_EXTENT:
+            yield whole
+            continue
+        for start in product(*(range(0, size, MAX_EXTENT) for size in volume)):
+            sides = [min(size - first, MAX_EXTENT) for size, first in zip(volume, start, strict=True)]
+            yield [view.box(start, sides) for view in whole]
 
 
-def _best_axes_last(views: list[View], strides: list[list[int]]) -> list[View]:
-    """Puts last an axis that can be the depth, or one of length 1, and before it the two longest of the rest."""
+def _can_be_depth(views: Sequence[View], walked: int, has_second: bool, axis: int) -> bool:
+    for view in views[:walked]:
+        if view.strides[axis] != 1:
+            return False
+    return not has_second or views[walked].strides[axis] in (0, 1)
+
+
+def _best_axes_last(views: list[View], depth: int | None) -> list[View]:
+    """Puts last the axis that can be the depth, or one of length 1, and before it the two longest of the rest."""
     shape = views[0].shape
-    depth = next((axis for axis in range(len(shape)) if set(strides[axis]) == {1}), None)
     plane = sorted(sorted(set(range(len(shape))) - {depth}, key=lambda axis: (shape[axis], axis))[-2:])
     outer = [axis for axis in range(len(shape)) if axis != depth and axis not in plane]
     spare = len(shape)  # an added axis of length 1
     order = [*outer, *[spare] * (2 - len(plane)), *plane, spare if depth is None else depth]
-    views = [replace(view, shape=(*shape, 1), strides=(*view.strides, 0)).permute(order) for view in views]
+    views = [View(view.tensor, (*shape, 1), (*view.strides, 0), view.offset).permute(order) for view in views]
     return views if len(plane) == 2 else _unfold_rows(views) if plane else _fold_depth(views)
 
 

@@ -115,7 +115,7 @@ def _widen(graph: Graph, line: _DelayLine) -> Graph:
     origin = graph.nodes[line.copies[0]].origin
 
     def moved(view: View) -> View:
-        return replace(view, tensor=window) if view.tensor is line.window else view
+        return view.within(window) if view.tensor is line.window else view
 
     def slide() -> Iterator[Copy]:
         # No operation may read and write the same state, so each piece passes through a temporary.

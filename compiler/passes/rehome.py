@@ -11,7 +11,7 @@ from itertools import islice
 from compiler.integers import round_up
 from compiler.ir.copying import copy_volumes
 from compiler.ir.feature_map import is_addressable
-from compiler.ir.operations import MAX_EXTENT, Copy, Operand, Operation, Window
+from compiler.ir.operations import MAX_EXTENT, Copy, Operand, Operation
 from compiler.ir.tensor import Tensor
 from compiler.ir.view import View, merge_axes
 from compiler.ir.volumes import LANES, volumes
@@ -32,7 +32,7 @@ def rehome(node: NpuNode, tensor: Tensor, home: View) -> list[NpuNode] | None:
     options: list[list[NpuNode]] = [[direct]] if None not in moved.values() and _is_addressable(direct) else []
     if node.is_pointwise and (not options or node.ofm.view.shape[2] < LANES):
         options += _recut_elements(node, tensor, home)
-    elif not options and node.window == Window():
+    elif not options and node.window.is_point:
         options += _recut_pixels(node, tensor, home)
     return min(options, key=cost, default=None)
 

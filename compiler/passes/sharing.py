@@ -40,7 +40,7 @@ def share_subexpressions(graph: Graph) -> Graph:
         for position in graph.writers[tensor]:
             (node,) = draft.nodes[position]
             if node.mirrors:
-                draft.apply({position: [replace(node, mirrors=replace(node.mirrors, tensor=mirror))]})
+                draft.apply({position: [replace(node, mirrors=node.mirrors.within(mirror))]})
     return draft.finished()
 
 
@@ -60,7 +60,7 @@ def _share(draft: Draft, writers: Sequence[int], tensor: Tensor, first: Tensor) 
         return
 
     def renamed(view: View) -> View:
-        return replace(view, tensor=first) if view.tensor is tensor else view
+        return view.within(first) if view.tensor is tensor else view
 
     draft.apply({user: [node.map_views(renamed) for node in draft.nodes[user]] for user in draft.readers[tensor]})
 

@@ -21,7 +21,7 @@ def use_native_types(graph: Graph) -> Graph:
     def retyped(view: View) -> View:
         tensor = stand_ins.get(view.tensor, view.tensor)
         if len(tensor.shape) == len(view.tensor.shape):
-            return replace(view, tensor=tensor)
+            return view.within(tensor)
         words = tensor.shape[-1]
         return View(tensor, (*view.shape, words), (*(step * words for step in view.strides), 1), view.offset * words)
 

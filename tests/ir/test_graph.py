@@ -6,6 +6,7 @@ from compiler.errors import CompilerError
 from compiler.ir.operations import Operand, Window
 from compiler.ir.printer import format_graph
 from compiler.ir.verifier import verify_graph
+from compiler.ir.view import View
 from examples.builder import ModelBuilder
 from tests.compiling import optimised_graph
 
@@ -33,7 +34,8 @@ def test_a_graph_prints_as_stable_text(graph):
 
 
 def shifted(operand, offset):
-    return Operand(replace(operand.view, offset=operand.view.offset + offset))
+    view = operand.view
+    return Operand(View(view.tensor, view.shape, view.strides, view.offset + offset))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 part of the kernel. No MAC is spent on inserted zeros."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -83,9 +82,8 @@ def lower_transposed_convolution(site: Site) -> Iterator[Node]:
             for batch in range(result.shape[0]):
                 places = result.at(batch).slice(0, rows.first, rows.count, stride[0])
                 places = places.slice(1, columns[0].first, columns[0].count, stride[1])
-                places = replace(
-                    places, shape=(*places.shape[:2], depth * len(columns)), strides=(*places.strides[:2], 1)
-                )
+                shape = (*places.shape[:2], depth * len(columns))
+                places = View(places.tensor, shape, (*places.strides[:2], 1), places.offset)
                 ifm = Operand(source.at(batch), site.zero_point(source.tensor))
                 ofm = Operand(places, site.zero_point(site.output))
                 yield from slide(site, operation(site, Kind.CONV, ifm, ofm, window=window, filters=joint, **fields))
