@@ -1,22 +1,17 @@
 """Runs a model on real TFLite Micro, the peer that defines "exact"."""
 
-import os
-
 import numpy as np
-import pytest
 
 from compiler.tflite.reader import read_model
+from tests.tools import unavailable
 
 
 def micro_runtime():
-    """The package's runtime module. Without it the test skips, except in CI, where a skip would hide the loss."""
+    """The package's runtime module."""
     try:
         from tflite_micro import runtime
     except ImportError as error:
-        reason = f"the tflite-micro package, which has wheels for x86-64 Linux only, does not import: {error}"
-        if os.environ.get("CI"):
-            pytest.fail(reason)
-        pytest.skip(reason)
+        unavailable(f"the tflite-micro package, which has wheels for x86-64 Linux only, does not import: {error}")
     return runtime
 
 
