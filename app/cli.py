@@ -50,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     try:
         options = _parse(sys.argv[1:] if arguments is None else arguments)
-        with _crashes_explained() if arguments is None and options.command in _RUN_LITERT else nullcontext():
+        with _crashes_explained(options) if arguments is None and options.command in _RUN_LITERT else nullcontext():
             status: int = options.run(options)
         return status
     except MicrokilnError as error:
@@ -70,12 +70,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
 
 
-def _crashes_explained() -> AbstractContextManager[None]:
+def _crashes_explained(options: Namespace) -> AbstractContextManager[None]:
     from compiler.reference.crashes import explaining_crashes  # it loads NumPy
 
     def leave(error: InputError) -> NoReturn:
         if sys.stderr.isatty():
             print(file=sys.stderr)  # past the progress line
+        if "report_failure" in options:
+            options.report_failure(options, error)
         complain("error", error.message)
         os._exit(2)
 
