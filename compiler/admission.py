@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from compiler.errors import ModelError
 from compiler.ir.graph import Graph
 from compiler.ir.operations import CpuOperator
+from compiler.reference.node import Node
 from compiler.sim.program import load_program
 from compiler.target.config import Config
 from compiler.tflite.model import NPU_OPERATOR, Model, Operator, Subgraph
@@ -26,6 +27,8 @@ def admit(source: Model, config: Config) -> Model:
         if label in labels:
             raise ModelError(f"The model is compiled for {accelerator}. {_USE_THE_SOURCE}", code="already_compiled")
     validate(source)
+    if not any(subgraph.outputs for subgraph in source.subgraphs):
+        raise ModelError("The model has no output, so there is nothing to compute. Convert the model again.")
     return drop_float_io(source) if config.quantised_io else source
 
 
@@ -58,6 +61,38 @@ def require_npu_work(model: Model, graphs: Mapping[int, Graph], config: Config) 
             "and set target_spec.supported_ops to [TFLITE_BUILTINS_INT8].",
             code="not_quantised",
         )
+
+
+def require_sound_cpu_operators(model: Model, graphs: Mapping[int, Graph]) -> None:
+    """Lowering has looked at what the NPU runs. The rest is handed on as it came, and would fail only on the board."""
+    for number, graph in graphs.items():
+        positions = sorted(node.origin for node in graph.nodes if isinstance(node, CpuOperator))
+        if not positions:
+            continue
+        from compiler.reference.forms import form_fault  # most models leave nothing to the CPU
+
+        subgraph = model.subgraphs[number]
+        unsettled = _unsettled(subgraph) if number in model.entry_points else set(range(len(subgraph.tensors)))
+        for position in positions:
+            operator = subgraph.operators[position]
+            if fault := form_fault(Node.of(subgraph, operator), shapes_hold=unsettled.isdisjoint(operator.inputs)):
+                place = f"Operator {position} ({operator.type}){f' of subgraph {number}' if number else ''}"
+                message = f"{place} is malformed, so no runtime can run it: {fault}. Convert the model again."
+                raise ModelError(message, operator=position)
+
+
+def _unsettled(subgraph: Subgraph) -> set[int]:
+    """The tensors whose shapes in the file may be placeholders: the dynamic ones, and those that seem to be scalars
+    after an operator whose results a converter could not work out."""
+    tensors = subgraph.tensors
+    signatures = [tensor.extras.get("shapeSignature", ()) for tensor in tensors]
+    batch_axes = any(-1 in signatures[index][:1] for index in subgraph.inputs)  # a batch is fixed at the file's size
+    dynamic = {index for index, signature in enumerate(signatures) if -1 in signature[batch_axes:]}
+    downstream = set(dynamic)
+    for operator in subgraph.operators:
+        if operator.type == "CUSTOM" or operator.callees or not downstream.isdisjoint(operator.inputs):
+            downstream.update(operator.outputs)
+    return dynamic | {index for index in downstream if not tensors[index].shape}
 
 
 def _is_float(operator: Operator, subgraph: Subgraph) -> bool:

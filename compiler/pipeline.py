@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from compiler.admission import admit, require_npu_work
+from compiler.admission import admit, require_npu_work, require_sound_cpu_operators
 from compiler.assemble import assemble
 from compiler.errors import CompilerError, MicrokilnError, RequirementError, VerificationError
 from compiler.firmware.bundle import make_bundle
@@ -47,6 +47,7 @@ def compile_model(
     with _stage("lower", on_stage):
         graphs = lower_subgraphs(folded, config)
         require_npu_work(folded, graphs, config)
+        require_sound_cpu_operators(folded, graphs)
     with _stage("optimise", on_stage):
         graphs = {number: optimise(graph) for number, graph in graphs.items()}
     with _stage("schedule", on_stage):

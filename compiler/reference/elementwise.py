@@ -75,9 +75,9 @@ def prelu(node: Node) -> Kernel | None:
 
 
 def quantise(node: Node) -> Kernel | None:
-    """LiteRT has none from int8 to int32."""
+    """LiteRT has none from 8 bits to int32."""
     x, output = node.input(0), node.output
-    if (x.type, output.type) != ("INT8", "INT32"):
+    if x.type not in ("INT8", "UINT8") or output.type != "INT32":
         return None
     rescale = Rescale.by(scale_of(x) / scale_of(output))
     return lambda inputs: [stored(rescale(centred(inputs[0], x)), output)]

@@ -31,7 +31,19 @@ def prepare_kernel(node: Node) -> Kernel:
     """Raises `Refusal` if there is none."""
     if node.operator.type == "CUSTOM":
         raise Refusal("it is a custom operator")
-    if node.option("offset") and (node.option("beginMask") or node.option("endMask")):
-        raise Refusal("it has both an offset and a mask")  # LiteRT's STRIDED_SLICE would crash
     mend = _MENDED.get(node.operator.type)
-    return extended_kernel(node, prepare_kernel) or (mend and mend(node)) or LiteRtKernel(node)
+    return extended_kernel(node, prepare_kernel) or (mend and mend(node)) or _from_litert(node)
+
+
+def _from_litert(node: Node) -> Kernel:
+    from compiler.reference import forms, litert_traps, micro_forms  # only for the jobs that come this far
+
+    if fault := forms.form_fault(node) or litert_traps.trap(node):
+        raise Refusal(fault)
+    if node.operator.type == "BROADCAST_ARGS":
+        return litert_traps.broadcast_args
+    if node.operator.type == "RESHAPE":
+        return micro_forms.reshape(node, LiteRtKernel)
+    if node.option("offset") and (node.option("beginMask") or node.option("endMask")):
+        return micro_forms.masked_offset_slice(node, LiteRtKernel)
+    return LiteRtKernel(node)

@@ -26,7 +26,7 @@ def stand_in(node: Node) -> Kernel:
     def run(inputs: Sequence[Any]) -> list[Any]:
         digest = fixed.copy()
         for tensor, value in zip(node.inputs, inputs, strict=True):
-            if tensor and tensor.data is None:
+            if tensor and tensor.data is None and tensor.elements:
                 digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
         rng = np.random.default_rng(list(digest.digest()))
         return [_made_up(tensor, rng) for tensor in node.outputs]

@@ -136,7 +136,7 @@ def test_an_error_in_the_job_is_the_answer_and_the_next_job_succeeds(client):
 
 
 def test_a_model_that_crashes_a_reference_kernel_is_the_callers_fault(client):
-    assert_problem(post(client, model=crashes_litert(), cpu_operators="all"), 422, "invalid_model", "SPLIT_V")
+    assert_problem(post(client, model=crashes_litert(), cpu_operators="all"), 422, "invalid_model", "crashed")
 
 
 def test_a_result_that_cannot_be_fetched_still_names_its_job(client, data_dir):

@@ -1,7 +1,10 @@
 """Seeded corruptions of small models, each compiled in a process of its own: `python -m tests.fuzz.corrupt`.
 
-Each must end within `CPU_SECONDS` in a model that passes verification, or in an error that blames the input. With
-`--serve` they go through a `microkiln serve` of their own instead, which must give no 5xx and lose no process.
+Each must end within `CPU_SECONDS` in a model that passes verification, or in an error that blames the input. One whose
+verification is skipped fails too, unless each of its operators is of a kind that nothing here has a kernel for, as a
+custom one is: it must still compile, and there is nothing to compare. Those are counted on a line of their own.
+
+With `--serve` they go through a `microkiln serve` of their own instead, which must give no 5xx and lose no process.
 """
 
 import os
@@ -9,7 +12,6 @@ import os
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads: a pool of threads does not survive a fork
 
 import argparse
-import json
 import resource
 import signal
 import sys
@@ -22,10 +24,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from compiler.errors import InputError
 from compiler.pipeline import compile_model
 from compiler.reference.crashes import explaining_crashes
+from compiler.tflite.micro import BUILTIN_KERNELS
+from compiler.tflite.model import Model, Operator, Subgraph
+from compiler.tflite.reader import read_model
+from compiler.tflite.writer import write_model
 from tests.compiling import make_config
 from tests.corpus import CORPUS
 from tests.fuzz.damage import Victim
@@ -41,8 +48,7 @@ def outcome_of(data):
     """A kind, of which only "FAULT" is wrong, and the particulars."""
     try:
         with warnings.catch_warnings(action="error"):  # a warning from NumPy would reach the user's terminal
-            verification = json.loads(compile_model(data, make_config()).artifacts["verification.json"])
-        return "compiled", verification.get("reason") or verification["status"]
+            return "compiled", compile_model(data, make_config()).summary["verification"]
     except InputError as error:
         return "refused", error.code
     except Exception as error:
@@ -118,6 +124,25 @@ def _judged(status, body):
     return "refused", body["code"]
 
 
+def _judged_unverified(data):
+    for operator in read_model(data).subgraphs[0].operators:
+        if _has_kernels(operator.type):
+            return "FAULT", f"verification was skipped, with a {operator.type} that no kernel takes"
+    return "unverified", "only custom operators, or builtins that neither runtime has"
+
+
+def _has_kernels(kind):
+    """Asks the runtimes, and not the rules under test."""
+    if kind == "CUSTOM" or kind in BUILTIN_KERNELS:
+        return kind != "CUSTOM"
+    model = Model((Subgraph((), (Operator(kind, (), (), version=1 + (kind == "BROADCAST_TO")),), (), ()),))
+    try:
+        Interpreter(model_content=write_model(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    except ValueError as error:
+        return "Didn't find op" not in str(error)
+    return True
+
+
 def small_real_models():
     paths = sorted(path for folder in ("operators", "suite", "edge") for path in CORPUS.glob(f"{folder}/*.tflite"))
     return [path for path in paths if path.stat().st_size <= _LARGEST_MODEL_BYTES and b"TFL3" in path.read_bytes()]
@@ -140,6 +165,8 @@ def main():
             name = list(models)[seed % len(models)]
             data = models[name].damaged(seed)
             kind, particulars, seconds = outcome(data)
+            if (kind, particulars) == ("compiled", "skipped"):
+                kind, particulars = _judged_unverified(data)
             times.append(seconds)
             tally[kind if kind == "FAULT" else f"{kind} ({particulars})"] += 1
             if kind == "FAULT":

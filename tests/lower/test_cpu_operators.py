@@ -117,7 +117,9 @@ def test_cpu_operators_that_name_nothing_are_an_error(entry, words):
         ),
         (lambda b, x: b.operator("WHERE", [x], b.tensor((1, 4), None, "INT64")), "addresses depend on the values"),
         (
-            lambda b, x: b.operator("RFFT2D", [b.input((4, 4), dtype="FLOAT32")], b.tensor((4, 3), None, "COMPLEX64")),
+            lambda b, x: b.operator(
+                "RFFT2D", [b.input((4, 4), dtype="FLOAT32"), b.constant([4, 4])], b.tensor((4, 3), None, "COMPLEX64")
+            ),
             "no floating point",
         ),
         (
@@ -159,18 +161,6 @@ def test_a_layer_whose_reference_could_wrap_stays_on_the_cpu(scale, stays):
     builder = ModelBuilder()
     reasons = compiled(builder.build(builder.conv(builder.input(MAP), 8, out=(scale, 0)))).reasons
     assert ["calibrate the output's range" in reason for reason in reasons] == [True] * stays
-
-
-@pytest.mark.parametrize("mask", ["beginMask", "endMask"])
-def test_a_slice_that_would_crash_litert_stays_on_the_cpu(mask):
-    builder = ModelBuilder()
-    operands = [x := builder.input((8,)), *(builder.constant([value]) for value in (0, 8, 1))]
-    output = builder.tensor((8,), builder.scaling(x))
-    source = builder.build(
-        builder.operator("STRIDED_SLICE", operands, output, "StridedSliceOptions", offset=True, **{mask: 1})
-    )
-    (reason,) = compiled(source).reasons
-    assert "an offset and a mask" in reason
 
 
 def test_a_fault_in_a_lowering_names_the_operator_and_blames_the_compiler(monkeypatch):

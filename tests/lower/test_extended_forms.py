@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from compiler.errors import ModelError
 from compiler.reference.interpreter import Interpreter
 from compiler.reference.node import Refusal
 from compiler.tflite.writer import write_model
@@ -114,11 +115,11 @@ def test_an_odd_int8_sigmoid_that_micro_runs_gives_what_micro_gives(kind, scale,
 
 
 @pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL"])
-def test_operands_of_two_types_stay_on_the_cpu(kind):
+def test_operands_of_two_types_are_refused(kind):
     builder = ModelBuilder()
     source = builder.build(builder.binary(kind, builder.input(MAP), builder.input(MAP, dtype="INT16")))
-    (reason,) = compiled(source, verify=False).reasons
-    assert "int8 and int16" in reason
+    with pytest.raises(ModelError, match="is INT16, and must be INT8"):
+        compiled(source, verify=False)
     reference = Interpreter(builder.model(builder.operators[0].outputs[0]))
     reference.invoke([np.zeros(MAP, np.int8), np.zeros(MAP, np.int16)])
     assert list(reference.stand_ins.values()) == ["it takes int8 and int16 to int8"]

@@ -1,5 +1,6 @@
 """A crash inside LiteRT is an error that names the operator. Any other is left to be a crash."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -9,11 +10,14 @@ from tests.worker.services import ROOT
 
 
 def crashes_litert():
-    """SPLIT_V reads its axis from a tensor that is empty."""
+    """Unless it is folded, a length that lies far outside its axis is known only when the model runs."""
     b = ModelBuilder()
-    operands = b.input((1, 8)), b.constant([8]), b.constant([])
-    part = b.tensor((1, 8), b.scaling(operands[0]), name="the part")
-    return b.build(b.operator("SPLIT_V", operands, part, "SplitVOptions", numSplits=1))
+    lengths = b.operator("NEG", [b.constant([0, -(2**31) + 1])], b.tensor((2,), None, "INT32"))
+    operands, part = (
+        (b.input((2, 4, 2), (0.1, 0), "INT16"), lengths),
+        b.tensor((2, 4, 2), (0.1, 0), "INT16", name="the part"),
+    )
+    return b.build(b.operator("REVERSE_SEQUENCE", operands, part, "ReverseSequenceOptions", seqDim=2))
 
 
 def python(*arguments):
@@ -22,10 +26,15 @@ def python(*arguments):
 
 def test_the_command_line_names_the_operator_and_leaves_no_model(tmp_path):
     (tmp_path / "damaged.tflite").write_bytes(crashes_litert())
-    run = python("-m", "app", "compile", tmp_path / "damaged.tflite", "-o", tmp_path, "--cpu-operators", "all")
+    run = python(
+        "-m", "app", "compile", tmp_path / "damaged.tflite", "-o", tmp_path, "--cpu-operators", "all", "--json"
+    )
     assert run.returncode == 2
     (line,) = run.stderr.splitlines()
-    assert "crashed (SIGSEGV) on the SPLIT_V that writes tensor 'the part'" in line
+    assert "crashed (SIGSEGV) on the REVERSE_SEQUENCE that writes tensor 'the part'" in line
+    outcome = json.loads(run.stdout)
+    assert (outcome["status"], outcome["error"]["code"], outcome["artifacts"]) == ("failed", "invalid_model", {})
+    assert line == f"error: {outcome['error']['detail']}"
     assert not (tmp_path / "model.tflite").exists()
 
 
