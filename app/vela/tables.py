@@ -10,7 +10,7 @@ from typing import Any
 from compiler.npu.isa import Region
 from compiler.pipeline import Result
 from compiler.report.tables import inert
-from compiler.sim.costs import cost_of
+from compiler.sim.costs import Cost
 from compiler.sim.operations import SHRAM, Dma
 from compiler.sim.program import Program, load_program
 from compiler.target.memories import MemoryKind, Target
@@ -127,10 +127,10 @@ def _flows(program: Program, performance: Report, target: Target) -> Counter[tup
 
     for npu in program.npu_operators:
         for kernel in npu.stream.kernels:
-            cost = cost_of(kernel, target.accelerator)
-            add(kernel.ofm.region, "feature_map_write", cost.written_bytes)
-            for position, (region, size_bytes) in enumerate(cost.reads):
-                add(region, "feature_map_read" if position < len(kernel.inputs) else "weight_read", size_bytes)
+            cost = Cost(kernel, target.accelerator)
+            add(kernel.ofm.region, "feature_map_write", int(cost.written()))
+            for position, (region, size_bytes) in enumerate(cost.reads()):
+                add(region, "feature_map_read" if position < len(kernel.inputs) else "weight_read", int(size_bytes))
         for dma in (operation for operation in npu.stream.operations if isinstance(operation, Dma)):
             purpose = "weight" if dma.source.region == Region.CONSTANTS else "feature_map"
             add(dma.source.region, f"{purpose}_read", dma.source.size_bytes)

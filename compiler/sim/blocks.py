@@ -7,6 +7,7 @@ from compiler.npu.isa import Accumulator, Op, Upscale
 from compiler.sim.addressing import BRICK, Box, FeatureMap
 from compiler.sim.limits import Violations
 from compiler.sim.operations import Kernel
+from compiler.sim.reach import Reach
 from compiler.sim.weight_decoder import SUB_KERNEL, round_up
 from compiler.target.accelerators import BANK_BYTES, OUTPUT_BANKS, TABLE_BANKS, Accelerator
 
@@ -89,10 +90,9 @@ def last_blocks(kernel: Kernel, count: int) -> list[Box]:
 
 def first_jobs(kernel: Kernel, count: int) -> list[list[tuple[FeatureMap, Box]]]:
     """What each of the first jobs reads. A job is one block with one slice of the input's depth."""
-    jobs, window, depth = [], kernel.window, kernel.ifm.shape[2]
+    jobs, depth = [], kernel.ifm.shape[2]
     for block in _blocks(kernel, count):
-        parts = [range(min(window.extent[axis], _LARGEST_JOB_WINDOW[axis])) for axis in (0, 1)]
-        rows, columns = (window.inputs_of(axis, block[axis], kernel.ofm.shape[axis], parts[axis]) for axis in (0, 1))
+        rows, columns = (_read_by(kernel, axis, block[axis]) for axis in (0, 1))
         starts = range(0, depth, kernel.job_depth)[:count]
         slices = [range(c, min(depth, c + kernel.job_depth)) for c in starts] if kernel.sums_channels else [block[2]]
         for channels in slices:
@@ -101,3 +101,9 @@ def first_jobs(kernel: Kernel, count: int) -> list[list[tuple[FeatureMap, Box]]]
                 y, x, c = (range(1) if size == 1 else cut for size, cut in zip(kernel.ifm2.shape, block, strict=True))
                 jobs[-1].append((kernel.ifm2, (y, x, c)))
     return jobs[:count]
+
+
+def _read_by(kernel: Kernel, axis: int, outputs: range) -> range:
+    taps = min(kernel.window.extent[axis], _LARGEST_JOB_WINDOW[axis])
+    start, count = Reach(kernel.window, axis, kernel.ofm.shape[axis]).inputs(outputs.start, len(outputs), 0, taps)
+    return range(start, start + count)

@@ -1,29 +1,10 @@
-"""The driver's payload, and the command words in it."""
-
-from functools import partial
-from typing import NamedTuple
-
-import numpy as np
+"""The driver's payload, which wraps a command stream."""
 
 from compiler.errors import ModelError
 from compiler.npu import isa
 from compiler.target.accelerators import ACCELERATORS, Accelerator
 
 _CONFIG_BITS_COMPARED = 0xF80000FF  # product, custom DMA, stream version and MACs; the driver ignores the SHRAM size
-
-
-class Command(NamedTuple):
-    offset: int  # bytes into the stream
-    code: int
-    param: int
-    payload: int | None  # None for a command of one word, and for one that the stream's end cuts off
-
-    @property
-    def size_bytes(self) -> int:
-        return 4 if self.payload is None else 8
-
-
-_as_command = partial(tuple.__new__, Command)  # the constructor runs as Python, and there are many
 
 
 def refusal(cause: str) -> ModelError:
@@ -76,26 +57,3 @@ def _accelerator(config_word: int, id_word: int) -> Accelerator:
         f"Compile it for one of {', '.join(ACCELERATORS)}.",
         code="unsupported_accelerator",
     )
-
-
-def read_commands(stream: bytes) -> tuple[Command, ...]:
-    words = np.frombuffer(stream, "<u4").tolist()
-    commands, at, count = [], 0, len(words)
-    while at < count:
-        word = words[at]
-        if word & 0xC000 == isa.CMD1 and at + 1 < count:
-            commands.append((4 * at, word & 0xFFFF, word >> 16, words[at + 1]))
-            at += 2
-        else:
-            commands.append((4 * at, word & 0xFFFF, word >> 16, None))
-            at += 1
-    return tuple(map(_as_command, commands))
-
-
-def unpack_fields(register: str, value: int) -> dict[str, int]:
-    fields = isa.FIELDS[register]
-    return {name: sum((value >> bit & 1) << i for i, bit in enumerate(bits)) for name, bits in fields.items()}
-
-
-def signed(value: int, bits: int) -> int:
-    return value - (1 << bits) if value >> (bits - 1) & 1 else value

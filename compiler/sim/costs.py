@@ -1,24 +1,22 @@
-"""What one kernel operation costs in each stage of the NPU, with the NPU to itself. All cycles are estimates."""
+# cython: infer_types=True, cdivision=True
+"""What one kernel operation costs in each stage of the NPU, with the NPU to itself. All cycles are estimates.
 
-from collections import Counter
-from collections.abc import Callable, Hashable
-from functools import lru_cache, partial
-from itertools import product
-from operator import attrgetter
+Totals are floats, which are exact for any operation that could run, and do not wrap for those of a damaged stream.
+"""
 
 from compiler.npu.isa import Accumulator, ElementwiseMode, InputScaling, Op, PoolMode
-from compiler.records import record
-from compiler.sim.addressing import FeatureMap, Shape
-from compiler.sim.operations import UNARY_MODES, Kernel, Window
-from compiler.sim.weight_decoder import SUB_KERNEL, round_up
+from compiler.sim.addressing import BRICK, FeatureMap
+from compiler.sim.operations import UNARY_MODES, Kernel
+from compiler.sim.reach import Reach
+from compiler.sim.weight_decoder import SUB_KERNEL
 from compiler.target.accelerators import Accelerator
-from compiler.target.memories import Target
 
-Sizes = tuple[tuple[int, int], ...]  # each size, and how many have it
-RowMeasure = Callable[[FeatureMap, int, int], int]  # bytes or bursts in one row of so many columns and channels
-_BRICK = 16
-_MAP_LIKENESS = attrgetter("region", "shape", "dtype", "is_bricked")
-_KERNEL_LIKENESS = attrgetter("op", "mode", "part_kernel_first", "input_scaling", "accumulator", "window", "block")
+# The .pxd makes C variables of the numbers, and looking a member up in its enum is slow.
+_BRICK, _SUB_KERNEL = BRICK, SUB_KERNEL
+_CONV, _DEPTHWISE, _POOL, _ELEMENTWISE = Op.CONV, Op.DEPTHWISE, Op.POOL, Op.ELEMENTWISE
+_MAX_POOL, _REDUCE_SUM, _INT40 = PoolMode.MAX, PoolMode.REDUCE_SUM, Accumulator.INT40
+_MUL, _ADD, _SUB, _BOTH_16_BIT = ElementwiseMode.MUL, ElementwiseMode.ADD, ElementwiseMode.SUB, InputScaling.BOTH_16_BIT
+_STAGES = ("macs", "weight_decoding", "output")
 # Cycles of the output stage for each element, with 32, 64, 128 and 256 MACs. The rates are those of Vela's models.
 _OUTPUT_CYCLES = {
     "default": (2, 1, 0.5, 0.25),
@@ -32,213 +30,177 @@ _OUTPUT_CYCLES = {
 }
 
 
-@record
+class _Cut:
+    """An axis in pieces of `step`. Those of kind 0 are whole, and the one of kind 1, if there is one, is the rest."""
+
+    length: int
+    step: int
+
+    def size(self, kind: int) -> int:
+        return self.length % self.step if kind else self.step
+
+    def count(self, kind: int) -> int:
+        return self.length % self.step > 0 if kind else self.length // self.step
+
+    def pieces(self) -> int:
+        return _ceil(self.length, self.step)
+
+
+class _Rows:
+    """Measures a row of a block of one operand: in bursts if `burst_bytes` is given, and otherwise in bytes."""
+
+    def __init__(self, operand: FeatureMap, bus_bytes: int, burst_bytes: list[int] | None) -> None:
+        self.region, self._element_bytes, self._is_bricked = operand.region, operand.dtype.itemsize, operand.is_bricked
+        self.height, self.width, self.depth = operand.shape
+        self._is_dense = not self._is_bricked and operand.strides[1] == self.depth * self._element_bytes
+        self._in_bursts = burst_bytes is not None
+        self._unit = bus_bytes if burst_bytes is None else burst_bytes[self.region]
+
+    def of(self, columns: int, channels: int) -> float:
+        """Each contiguous run is rounded up to the bus width, or to a burst."""
+        runs, run_bytes = columns, channels * self._element_bytes
+        if self._in_bursts and self._is_bricked:
+            runs, run_bytes = _ceil(channels, _BRICK), columns * _BRICK * self._element_bytes
+        elif self._is_dense and channels == self.depth:
+            runs, run_bytes = 1, columns * run_bytes
+        return runs * _ceil(run_bytes, self._unit) * (1 if self._in_bursts else self._unit)
+
+    def through(self, columns: int, depths: _Cut, most: int) -> float:
+        whole, rest = self.of(columns, min(depths.size(0), most)), self.of(columns, min(depths.size(1), most))
+        return whole * depths.count(0) + rest * depths.count(1)
+
+
 class Cost:
-    macs: int
-    compute_cycles: float
-    compute_bound: str  # the stage that sets most of them
-    drain_cycles: float  # the last block's quicker stage, which has nothing to overlap with
-    first_job_bytes: int
-    reads: tuple[tuple[int, int], ...]  # region and bytes
-    written_bytes: int
+    def __init__(self, kernel: Kernel, accelerator: Accelerator) -> None:
+        self._kernel, self._op, self._bus_bytes = kernel, kernel.op, accelerator.bus_bytes
+        (height, width, depth), block, window = kernel.ofm.shape, kernel.block, kernel.window
+        self._down, self._across, self._deep = _cut(height, block[0]), _cut(width, block[1]), _cut(depth, block[2])
+        self._sums_channels = kernel.sums_channels
+        rows, columns = Reach(window, 0, height), Reach(window, 1, width)
+        self._row_reads, self._column_reads = rows.read_sizes(self._down.step), columns.read_sizes(self._across.step)
+
+        ifm, (taps_down, taps_across) = _Rows(kernel.ifm, self._bus_bytes, None), window.taps
+        channels = min(ifm.depth, kernel.job_depth if self._sums_channels else self._deep.step)
+        first_row = ifm.of(columns.read_size(0, self._across.step, 0), channels)
+        self.first_job_bytes = rows.read_size(0, self._down.step, 0) * first_row
+        self.macs = 0
+        if kernel.weights:
+            self.macs = height * width * depth * taps_down * taps_across * (ifm.depth if self._op is _CONV else 1)
+        parts_down = _cut(taps_down, _SUB_KERNEL // window.dilation[0])
+        parts_across = _cut(taps_across, _SUB_KERNEL // window.dilation[1])
+        self._compute(accelerator, self._steps(parts_down, parts_across, ifm), ifm._element_bytes)
+
+    def reads(self, burst_bytes: list[int] | None = None) -> list[tuple[int, float]]:
+        """The region of each input and stream, and its bytes; or its bursts, given their size in each region."""
+        kernel, ifm = self._kernel, _Rows(self._kernel.ifm, self._bus_bytes, burst_bytes)
+        reads = [(ifm.region, self._by_window(ifm))]
+        if kernel.ifm2:
+            reads.append((kernel.ifm2.region, self._by_block(_Rows(kernel.ifm2, self._bus_bytes, burst_bytes))))
+        positions = float(self._down.pieces() * self._across.pieces())
+        for span in (kernel.weights, kernel.scales):
+            if span:
+                region, _, size = span
+                reads.append((region, positions * (size if burst_bytes is None else _ceil(size, burst_bytes[region]))))
+        return reads
+
+    def written(self, burst_bytes: list[int] | None = None) -> float:
+        return self._by_block(_Rows(self._kernel.ofm, self._bus_bytes, burst_bytes))
+
+    def _by_block(self, operand: _Rows) -> float:
+        """An operand that every block reads or writes its own part of. A broadcast axis has length 1 in each."""
+        rows = per_row = 0.0
+        for kind in range(2):
+            rows += min(self._down.size(kind), operand.height) * self._down.count(kind)
+            columns = min(self._across.size(kind), operand.width)
+            per_row += operand.through(columns, self._deep, operand.depth) * self._across.count(kind)
+        return rows * per_row
+
+    def _by_window(self, ifm: _Rows) -> float:
+        """Every block fetches a window for each sub-kernel. Padding is not fetched."""
+        rows = per_row = 0.0
+        for size, count in self._row_reads.items():
+            rows += size * count
+        for size, count in self._column_reads.items():
+            if self._sums_channels:
+                per_row += ifm.of(size, ifm.depth) * self._deep.pieces() * count
+            else:
+                per_row += ifm.through(size, self._deep, self._deep.step) * count
+        return rows * per_row
+
+    def _steps(self, down: _Cut, across: _Cut, ifm: _Rows) -> float:
+        """Of the MAC array, for each micro-block. The cuts are those of the kernel's taps into sub-kernels."""
+        size, steps = ifm._element_bytes, 0.0
+        if self._op is _ELEMENTWISE:
+            return 0
+        if self._kernel.mode is _REDUCE_SUM:
+            return _ceil(ifm.depth * size, 32) * 4
+        if self._op is _CONV and not self._kernel.part_kernel_first:
+            return down.length * across.length * _ceil(ifm.depth * size, 32)
+        for kinds in range(4):
+            taps, count = (
+                down.size(kinds >> 1) * across.size(kinds & 1),
+                down.count(kinds >> 1) * across.count(kinds & 1),
+            )
+            if self._op is _CONV:
+                steps += _ceil(taps * size, 4) * count * _ceil(ifm.depth, 8)
+            else:
+                steps += (max(4, taps) if self._op is _POOL else _ceil(taps, 4)) * count
+        return steps
+
+    def _compute(self, accelerator: Accelerator, steps: float, element_bytes: int) -> None:
+        """Each block takes as long as the slower of the MAC array and the output stage."""
+        kernel, down, across, deep = self._kernel, self._down, self._across, self._deep
+        micro_height, micro_width, micro_depth = accelerator.micro_block
+        is_one_row = down.length == 1 and kernel.window.extent[0] == 1 and across.length % 2 == 0
+        if micro_height == 2 and self._op is _CONV and is_one_row:
+            micro_height, micro_width = 1, 4
+        # Cycles of one step, at each position; and of decoding its weights.
+        per_position, loading = 4 * element_bytes if self._op is _DEPTHWISE else 4, 4 * micro_depth
+        if not kernel.weights:
+            per_position, loading = element_bytes if kernel.mode is not _REDUCE_SUM and accelerator.macs > 32 else 1, 0
+        per_element = _output_cycles(kernel, accelerator)
+        by_macs = by_decoding = by_output = 0.0
+        for kinds in range(8):
+            count = down.count(kinds >> 2) * across.count(kinds >> 1 & 1) * deep.count(kinds & 1)
+            if not count:
+                continue
+            height, width = down.size(kinds >> 2), across.size(kinds >> 1 & 1)
+            groups = _ceil(deep.size(kinds & 1), micro_depth)
+            multiplying = per_position * _ceil(height, micro_height) * _ceil(width, micro_width)
+            mac_cycles = steps * groups * max(multiplying, loading)
+            output_cycles = height * width * groups * micro_depth * per_element
+            if mac_cycles < output_cycles:
+                by_output += count * output_cycles
+            elif loading > multiplying:
+                by_decoding += count * mac_cycles
+            else:
+                by_macs += count * mac_cycles
+            self.drain_cycles = min(mac_cycles, output_cycles)  # of the last block, with nothing to overlap with
+        self.compute_cycles, stages = by_macs + by_decoding + by_output, (by_macs, by_decoding, by_output)
+        self.compute_bound = _STAGES[stages.index(max(by_macs, by_decoding, by_output))]
 
 
 def _ceil(value: int, step: int) -> int:
-    return -(-value // step)
+    return (value + step - 1) // step
 
 
-def _cuts(length: int, step: int) -> list[range]:
-    return [range(start, min(length, start + step)) for start in range(0, length, step)]
-
-
-@lru_cache(maxsize=4096)
-def _cut_sizes(length: int, step: int, most: int | None = None) -> Sizes:
-    """Each size that the cuts have, up to `most`, and how many have it. The last cut's comes last."""
-    whole, rest = divmod(length, step)
-    return tuple((min(size, most or size), count) for size, count in ((step, whole), (rest, 1)) if size and count)
-
-
-@lru_cache(maxsize=4096)
-def _window_sizes(window: Window, axis: int, length: int, step: int) -> tuple[int, Sizes]:
-    """Along one axis, the input that the first block's first sub-kernel reads, and the sizes of all such reads."""
-    parts, sizes = _cuts(window.extent[axis], SUB_KERNEL), Counter[int]()
-
-    def size(block: int, part: range) -> int:
-        return len(window.inputs_of(axis, range(block * step, min(length, (block + 1) * step)), length, part))
-
-    for part in parts:
-        for alike in filter(None, _blocks_alike(window, axis, length, step, part)):
-            sizes[size(alike[0], part)] += len(alike)
-    return size(0, parts[0]), tuple(sizes.items())
-
-
-def _blocks_alike(window: Window, axis: int, length: int, step: int, part: range) -> list[range]:
-    """Groups of blocks that read equally much through a sub-kernel. Only the few at the input's edges stand alone, so
-    the work does not grow with a length that a damaged stream may claim."""
-    whole, stride, end = length // step, window.stride[axis], window.real_extent(axis, length)
-    if end <= 0:
-        return [range(_ceil(length, step))]
-    origin, reach = part.start - window.pad_before[axis], (step - 1) * stride + len(part)
-
-    def first_from(start: int) -> int:
-        return min(max(_ceil(start - origin, step * stride), 0), whole)
-
-    a, b, c, d = sorted(map(first_from, (1 - reach, 0, end - reach + 1, end)))
-    # Upscaling halves a position, so within the input odd and even blocks may differ.
-    middle = [range(b, c, 2), range(b + 1, c, 2)] if end >= reach else [range(k, k + 1) for k in range(b, c)]
-    edges = (*range(a, b), *range(c, d), *range(whole, _ceil(length, step)))
-    return [range(a), *middle, range(d, whole), *(range(block, block + 1) for block in edges)]
-
-
-def likeness(kernel: Kernel) -> Hashable:
-    """All that its cost depends on. The stripes and phases of a layer are mostly alike."""
-    maps = [_MAP_LIKENESS(each) + each.strides[1:2] for each in (kernel.ofm, kernel.ifm, kernel.ifm2) if each]
-    streams = [(span.region, span.size_bytes) for span in (kernel.weights, kernel.scales) if span]
-    return *maps, *streams, _KERNEL_LIKENESS(kernel), kernel.has_function
-
-
-def cost_of(kernel: Kernel, accelerator: Accelerator) -> Cost:
-    sizes = [_cut_sizes(length, step) for length, step in zip(kernel.ofm.shape, kernel.block, strict=True)]
-    per_element, micro_depth = _output_cycles(kernel, accelerator), accelerator.micro_block[2]
-    stages = dict.fromkeys(("macs", "weight_decoding", "output"), 0.0)
-    drain_cycles = 0.0
-    for (height, down), (width, across), (depth, deep) in product(*sizes):
-        mac_cycles, stage = _mac_cycles(kernel, (height, width, depth), accelerator)
-        output_cycles = height * width * round_up(depth, micro_depth) * per_element
-        stages[stage if mac_cycles >= output_cycles else "output"] += (
-            down * across * deep * max(mac_cycles, output_cycles)
-        )
-        drain_cycles = min(mac_cycles, output_cycles)
-
-    row_bytes = partial(_row_bytes, accelerator.bus_bytes)
-    reads = _feature_map_reads(kernel, row_bytes)
-    reads += [(span.region, span.size_bytes * _positions(kernel)) for span in (kernel.weights, kernel.scales) if span]
-    return Cost(
-        _macs(kernel),
-        sum(stages.values()),
-        max(stages, key=lambda name: stages[name]),
-        drain_cycles,
-        _first_job_bytes(kernel, row_bytes),
-        tuple(reads),
-        _by_block(kernel, kernel.ofm, row_bytes),
-    )
-
-
-def bursts_of(kernel: Kernel, target: Target) -> tuple[list[tuple[int, int]], int]:
-    """How many bursts it reads from each region, and how many it writes."""
-
-    def row_bursts(operand: FeatureMap, columns: int, channels: int) -> int:
-        burst, size = target.memory(operand.region).burst_bytes, operand.dtype.itemsize
-        if operand.is_bricked:
-            return _ceil(channels, _BRICK) * _ceil(columns * _BRICK * size, burst)
-        if _is_one_run(operand, channels):
-            return _ceil(columns * channels * size, burst)
-        return columns * _ceil(channels * size, burst)
-
-    reads = _feature_map_reads(kernel, row_bursts)
-    for span in filter(None, (kernel.weights, kernel.scales)):
-        reads.append((span.region, _ceil(span.size_bytes, target.memory(span.region).burst_bytes) * _positions(kernel)))
-    return reads, _by_block(kernel, kernel.ofm, row_bursts)
-
-
-def _positions(kernel: Kernel) -> int:
-    return _ceil(kernel.ofm.shape[0], kernel.block[0]) * _ceil(kernel.ofm.shape[1], kernel.block[1])
-
-
-def _feature_map_reads(kernel: Kernel, row: RowMeasure) -> list[tuple[int, int]]:
-    second = [(kernel.ifm2.region, _by_block(kernel, kernel.ifm2, row))] if kernel.ifm2 else []
-    return [(kernel.ifm.region, _by_window(kernel, row)), *second]
-
-
-def _macs(kernel: Kernel) -> int:
-    if not kernel.weights:
-        return 0
-    (height, width, depth), (rows, columns) = kernel.ofm.shape, kernel.window.taps
-    return height * width * depth * rows * columns * (kernel.ifm.shape[2] if kernel.op is Op.CONV else 1)
-
-
-def _mac_cycles(kernel: Kernel, block: Shape, accelerator: Accelerator) -> tuple[int, str]:
-    if kernel.op is Op.ELEMENTWISE:
-        return 0, "macs"
-    window, (micro_height, micro_width, micro_depth) = kernel.window, accelerator.micro_block
-    is_one_row = kernel.ofm.shape[0] == window.extent[0] == 1 and kernel.ofm.shape[1] % 2 == 0
-    if micro_height == 2 and kernel.op is Op.CONV and is_one_row:
-        micro_height, micro_width = 1, 4
-    positions = _ceil(block[0], micro_height) * _ceil(block[1], micro_width)
-    groups, channels, size = _ceil(block[2], micro_depth), kernel.ifm.shape[2], kernel.ifm.dtype.itemsize
-    if kernel.mode is PoolMode.REDUCE_SUM:
-        return _ceil(channels * size, 32) * groups * 4 * positions, "macs"
-
-    down, across = (_cut_sizes(window.taps[axis], SUB_KERNEL // window.dilation[axis]) for axis in (0, 1))
-    sub_kernels = [(rows * columns, m * n) for (rows, m), (columns, n) in product(down, across)]
-    if kernel.op is Op.POOL:
-        slots = sum(max(4, taps) * count for taps, count in sub_kernels)
-        return slots * positions * groups * (size if accelerator.macs > 32 else 1), "macs"
-    multiplying, loading = 4 * positions, 4 * micro_depth  # cycles of one step, and of decoding its weights
-    if kernel.op is Op.DEPTHWISE:
-        steps, multiplying = sum(_ceil(taps, 4) * count for taps, count in sub_kernels), multiplying * size
-    elif kernel.part_kernel_first:
-        steps = sum(_ceil(taps * size, 4) * count for taps, count in sub_kernels) * _ceil(channels, 8)
-    else:
-        steps = window.taps[0] * window.taps[1] * _ceil(channels * size, 32)
-    return steps * groups * max(multiplying, loading), "weight_decoding" if loading > multiplying else "macs"
+def _cut(length: int, step: int) -> _Cut:
+    cut = _Cut.__new__(_Cut)
+    cut.length, cut.step = length, step
+    return cut
 
 
 def _output_cycles(kernel: Kernel, accelerator: Accelerator) -> float:
     mode = kernel.mode
-    if kernel.op is not Op.ELEMENTWISE:
-        is_wide = kernel.accumulator == Accumulator.INT40
-        case = "max pool" if mode is PoolMode.MAX else "wide multiply" if is_wide else "default"
+    if kernel.op is not _ELEMENTWISE:
+        case = "max pool" if mode is _MAX_POOL else "wide multiply" if kernel.accumulator == _INT40 else "default"
     elif kernel.ifm.dtype.itemsize == 4:
         case = "unary on 32 bits" if mode in UNARY_MODES else "binary on 32 bits"
-    elif mode is ElementwiseMode.MUL:
+    elif mode is _MUL:
         case = "multiply to 32 bits" if kernel.ofm.dtype.itemsize == 4 else "wide multiply"
-    elif mode is ElementwiseMode.ADD or mode is ElementwiseMode.SUB:
-        case = "add" if kernel.input_scaling == InputScaling.BOTH_16_BIT else "add with a 32-bit scale"
+    elif mode is _ADD or mode is _SUB:
+        case = "add" if kernel.input_scaling == _BOTH_16_BIT else "add with a 32-bit scale"
     else:
         case = "default"
     cycles = _OUTPUT_CYCLES[case][(32, 64, 128, 256).index(accelerator.macs)]
     return max(cycles, 1) if kernel.has_function else cycles
-
-
-def _is_one_run(operand: FeatureMap, channels: int) -> bool:
-    is_dense = not operand.is_bricked and operand.strides[1] == channels * operand.dtype.itemsize
-    return is_dense and channels == operand.shape[2]
-
-
-def _row_bytes(bus: int, operand: FeatureMap, columns: int, channels: int) -> int:
-    """One row of a block. Each contiguous run is rounded up to the bus width."""
-    pixel = channels * operand.dtype.itemsize
-    if _is_one_run(operand, channels):
-        return round_up(columns * pixel, bus)
-    return columns * round_up(pixel, bus)
-
-
-def _by_block(kernel: Kernel, operand: FeatureMap, row: RowMeasure) -> int:
-    """An operand that every block reads or writes its own part of. A broadcast axis has length 1 in each."""
-    rows, columns, channels = map(_cut_sizes, kernel.ofm.shape, kernel.block, operand.shape)
-    return _total(operand, row, rows, columns, channels)
-
-
-def _by_window(kernel: Kernel, row: RowMeasure) -> int:
-    """Every block fetches a window for each sub-kernel. Padding is not fetched."""
-    (_, rows), (_, columns) = _windows(kernel)
-    depths = _cut_sizes(kernel.ofm.shape[2], kernel.block[2])
-    if kernel.sums_channels:
-        depths = ((kernel.ifm.shape[2], _ceil(kernel.ofm.shape[2], kernel.block[2])),)
-    return _total(kernel.ifm, row, rows, columns, depths)
-
-
-def _total(operand: FeatureMap, row: RowMeasure, rows: Sizes, columns: Sizes, depths: Sizes) -> int:
-    per_row = sum([row(operand, w, d) * m * n for w, m in columns for d, n in depths])
-    return sum([size * count for size, count in rows]) * per_row
-
-
-def _windows(kernel: Kernel) -> list[tuple[int, Sizes]]:
-    return [_window_sizes(kernel.window, axis, kernel.ofm.shape[axis], kernel.block[axis]) for axis in (0, 1)]
-
-
-def _first_job_bytes(kernel: Kernel, row: RowMeasure) -> int:
-    (rows, _), (columns, _) = _windows(kernel)
-    channels = min(kernel.ifm.shape[2], kernel.job_depth if kernel.sums_channels else kernel.block[2])
-    return rows * row(kernel.ifm, columns, channels)

@@ -1,21 +1,30 @@
+# cython: infer_types=True
 """Command streams as text. Offsets are bytes into a stream, as the NPU reports them when it stops."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from compiler.npu import isa
 from compiler.sim.addressing import FeatureMap, Span
-from compiler.sim.commands import signed, unpack_fields
-from compiler.sim.operations import SHRAM, Dma, Kernel
+from compiler.sim.operations import SHRAM, Dma, Kernel, Window
+from compiler.sim.parser import Commands, sign_extended
 from compiler.sim.program import NpuOperator, Program
+from compiler.sim.register_values import unpack_fields
 
 Label = Callable[[int, int], str | None]
-_REGION_NAMES = {0: "constants", 1: "arena", 2: "fast", SHRAM: "shram"}
-_INDENT = f"{'':12}; "
-_WITH_OPERANDS = (Kernel, Dma)
-_type_name = lru_cache(str)  # NumPy is slow to name a type
-_OPS = {op.value: op for op in isa.Op}
+_REGION_NAMES = ("constants", "arena", "fast", *[f"region{region}" for region in range(3, SHRAM)], "shram")
+_NEXT_NOTE = f"\n{'':12}; "
+_TYPE_NAMES: dict[np.dtype[Any], str] = {  # NumPy is slow to name a type
+    np.dtype(name): name for name in ("uint8", "uint16", "uint32", "int8", "int16", "int32")
+}
+_OP_NAMES = {op.value: op.name for op in isa.Op}
+_MODE_NAMES = {
+    isa.Op.POOL: [mode.name for mode in isa.PoolMode],
+    isa.Op.ELEMENTWISE: [mode.name for mode in isa.ElementwiseMode],
+}
+_STOP, _ELEMENTWISE = isa.Op.STOP, isa.Op.ELEMENTWISE
 _MAY_BE_NEGATIVE = ("_ZERO_POINT", "_SCALAR", "ACTIVATION_MIN", "ACTIVATION_MAX")
 
 
@@ -23,123 +32,156 @@ def printable(text: str) -> str:
     """Users' text on one line, with nothing in it that a terminal would obey."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+    return "".join([char if char.isprintable() else char.encode("unicode_escape").decode() for char in text])
 
 
 def disassemble(program: Program, label: Label | None = None) -> str:
     """`label` names a kernel operation, given its NPU operator's ordinal and its own."""
     if program.accelerator is None:
         return "; no NPU operators\n"
-    lines = [f"; {program.accelerator.name}. Each operation follows the register writes that prepare it."]
+    listing = _Listing(label)
+    listing.lines.append(f"; {program.accelerator.name}. Each operation follows the register writes that prepare it.")
     for npu in program.npu_operators:
-        lines += _operator_lines(npu, label)
-    return "\n".join(lines) + "\n"
+        listing.add_heading(npu)
+        listing.add_commands(npu)
+    listing.lines.append("")
+    return "\n".join(listing.lines)
 
 
-def _operator_lines(npu: NpuOperator, label: Label | None) -> Iterator[str]:
-    stream = npu.stream
-    yield ""
-    yield (
-        f"; NPU operator {npu.ordinal} (operator {npu.index} of subgraph {npu.subgraph}): "
-        f"{stream.size_bytes:,} bytes, {len(stream.kernels):,} kernel operations"
-    )
-    for region in sorted(stream.regions_used & npu.regions.keys() - {SHRAM}):
-        yield f"; region {region} is {_region_name(region)}: {npu.regions[region].size_bytes:,} bytes"
-    operations, kernels = {operation.offset: operation for operation in stream.operations}, iter(stream.kernels)
-    defects = defaultdict(list)
-    for defect in stream.defects:
-        defects[defect.offset].append(defect)
-    starts_group = True
-    for command in stream.commands:
-        if starts_group and (kernel := next(kernels, None)):
-            name = label(npu.ordinal, kernel.ordinal) if label else None
-            yield ""
-            yield f"; kernel operation {kernel.ordinal}" + (f": {printable(name)}" if name else "")
-        offset, code, param, payload = command
-        operation = operations.get(offset)
-        starts_group = isinstance(operation, Kernel)
-        text = (
-            _operation_text(operation) if isinstance(operation, _WITH_OPERANDS) else _command_text(code, param, payload)
+class _Listing:
+    def __init__(self, label: Label | None) -> None:
+        self.lines: list[str] = []
+        self._label = label
+        self._formats: dict[int, _Format] = {}  # by code
+
+    def add_heading(self, npu: NpuOperator) -> None:
+        stream = npu.stream
+        self.lines.append(
+            f"\n; NPU operator {npu.ordinal} (operator {npu.index} of subgraph {npu.subgraph}): "
+            f"{stream.size_bytes:,} bytes, {len(stream.kernels):,} kernel operations"
         )
-        yield f"0x{offset:06x}  {text}"
-        if isinstance(operation, Kernel):
-            yield _INDENT + f"\n{_INDENT}".join(_kernel_summary(operation))
-        if offset in defects:
-            yield from (f"{_INDENT}DEFECT {defect.rule}: {defect.message}" for defect in defects[offset])
+        for region in sorted(stream.regions_used & npu.regions.keys() - {SHRAM}):
+            self.lines.append(f"; region {region} is {_REGION_NAMES[region]}: {npu.regions[region].size_bytes:,} bytes")
+
+    def add_commands(self, npu: NpuOperator) -> None:
+        stream, lines, commands = npu.stream, self.lines, Commands(npu.stream.data)
+        operations = {operation.offset: operation for operation in stream.operations}
+        defects: dict[int | None, list[str]] = {}
+        for defect in stream.defects:
+            defects.setdefault(defect.offset, []).append(f"{_NEXT_NOTE[1:]}DEFECT {defect.rule}: {defect.message}")
+        starts_group, ordinal = True, 0
+        while commands.advance():
+            if starts_group and ordinal < len(stream.kernels):
+                name = self._label(npu.ordinal, ordinal) if self._label else None
+                lines.append(f"\n; kernel operation {ordinal}{': ' if name else ''}{printable(name) if name else ''}")
+                ordinal += 1
+            operation = operations.get(commands.offset)
+            starts_group = operation is not None and isinstance(operation, Kernel)
+            if operation is None:
+                text = self._command(commands.code, commands.param, commands.payload)
+            elif isinstance(operation, Kernel):
+                text = _kernel(operation)
+            elif isinstance(operation, Dma):
+                region, address, _ = operation.destination
+                text = f"DMA_START  ; {_span(operation.source)} -> {_address(region, address)}"
+            else:
+                text = f"{_OP_NAMES[commands.code]} {commands.param}"
+            lines.append(f"0x{commands.offset:06x}  {text}")
+            if defects and commands.offset in defects:
+                lines.extend(defects[commands.offset])
+
+    def _command(self, code: int, param: int, payload: int) -> str:
+        if (form := self._formats.get(code)) is not None:
+            return form.text(param, payload)
+        if register := isa.REGISTERS_BY_CODE.get(code):
+            form = self._formats[code] = _Format(register)
+            return form.text(param, payload)
+        if code in _OP_NAMES:
+            return "STOP" if code == _STOP else f"{_OP_NAMES[code]} {param}"
+        return f"UNKNOWN 0x{code:04x} {param}"
 
 
-def _operation_text(operation: Kernel | Dma) -> str:
-    if isinstance(operation, Kernel):
-        return f"{operation.op.name} {operation.mode.name}" if operation.mode is not None else operation.op.name
-    source, destination = operation.source, operation.destination
-    return f"DMA_START  ; {_span(source)} -> {_address(destination.region, destination.address)}"
+class _Format:
+    """Of the writes to one register."""
 
+    def __init__(self, register: isa.Register) -> None:
+        name = self._name = register.name
+        self._start, self._is_packed, self._is_stride = f"  {name:<18} ", name in isa.FIELDS, "STRIDE" in name
+        self._is_address, self._is_hex = register.is_address, name != "DMA0_LEN"
+        self._has_payload, self._has_shift = register.payload_bits > 0, register.param_bits > 0
+        self._is_signed = name.endswith(_MAY_BE_NEGATIVE)
+        self._packed: dict[int, str] = {}
 
-@lru_cache(maxsize=1 << 14)
-def _command_text(code: int, param: int, payload: int | None) -> str:
-    if code in _OPS:
-        return "STOP" if code == isa.Op.STOP else f"{_OPS[code].name} {param}"
-    if register := isa.REGISTERS_BY_CODE.get(code):
-        return f"  {register.name:<18} {_value_text(register, param, payload or 0)}"
-    return f"UNKNOWN 0x{code:04x} {param}"
-
-
-def _value_text(register: isa.Register, param: int, payload: int) -> str:
-    name = register.name
-    if name in isa.FIELDS:
-        fields = " ".join(f"{field}={value}" for field, value in unpack_fields(name, param).items() if value)
-        return f"0x{param:04x} {fields}".rstrip()
-    if "STRIDE" in name:
-        return str(signed(payload, 32))
-    if register.is_address:
-        return str(param << 32 | payload) if name == "DMA0_LEN" else f"0x{param << 32 | payload:x}"
-    if register.payload_bits:
-        return f"{payload} >> {param}" if register.param_bits else str(payload)
-    return str(signed(param, 16) if name.endswith(_MAY_BE_NEGATIVE) and param >> 15 else param)
-
-
-def _region_name(region: int) -> str:
-    return _REGION_NAMES.get(region, f"region{region}")
+    def text(self, param: int, payload: int) -> str:
+        if self._is_packed:
+            if param not in self._packed:
+                fields = [f" {field}={value}" for field, value in unpack_fields(self._name, param).items() if value]
+                self._packed[param] = f"{self._start}0x{param:04x}{''.join(fields)}"
+            return self._packed[param]
+        if self._is_stride:
+            value = sign_extended(payload, 32)
+        elif self._is_address:
+            value = param << 32 | payload
+            if self._is_hex:
+                return f"{self._start}0x{value:x}"
+        elif self._has_payload:
+            value = payload
+            if self._has_shift:
+                return f"{self._start}{payload} >> {param}"
+        else:
+            value = sign_extended(param, 16) if self._is_signed else param
+        return f"{self._start}{value}"
 
 
 def _address(region: int, address: int) -> str:
-    return f"{_region_name(region)}+0x{address:x}"
+    return f"{_REGION_NAMES[region]}+0x{address:x}"
 
 
 def _span(span: Span) -> str:
-    return f"{span.size_bytes:,} bytes at {_address(span.region, span.address)}"
+    region, address, size_bytes = span
+    return f"{size_bytes:,} bytes at {_address(region, address)}"
 
 
-@lru_cache(maxsize=1024)
 def _by(sizes: tuple[int, ...]) -> str:
-    return "x".join(map(str, sizes))
+    first, second, last = sizes[0], sizes[1], sizes[-1]
+    return f"{first}x{second}" if len(sizes) == 2 else f"{first}x{second}x{last}"
 
 
 def _feature_map(operand: FeatureMap) -> str:
-    (height, width, _), (height0, _, width0) = operand.shape, operand.tile_sizes
-    corners: Sequence[int] = operand.bases[:1]
-    if height > height0 or width > width0:
-        corners = [piece.address for piece in operand.pieces if piece.origin[2] == 0]
-    places = ", ".join([_address(operand.region, corner) for corner in corners])
-    return f"{_by(operand.shape)} {_type_name(operand.dtype)} {'NHCWB16' if operand.is_bricked else 'NHWC'} at {places}"
+    shape, tile_sizes = operand.shape, operand.tile_sizes
+    if shape[0] > tile_sizes[0] or shape[1] > tile_sizes[2]:
+        places = ", ".join([_address(operand.region, piece.address) for piece in operand.pieces if not piece.origin[2]])
+    else:
+        places = _address(operand.region, operand.bases[0])
+    return f"{_by(shape)} {_TYPE_NAMES[operand.dtype]} {'NHCWB16' if operand.is_bricked else 'NHWC'} at {places}"
 
 
-def _kernel_summary(kernel: Kernel) -> Iterator[str]:
-    yield f"ifm     {_feature_map(kernel.ifm)}"
+def _window(window: Window) -> str:
+    text = f"kernel  {_by(window.taps)}, stride {_by(window.stride)}"
+    if window.dilation != (1, 1):
+        text += f", dilation {_by(window.dilation)}"
+    if window.is_padded:
+        text += f", padding {_by(window.pad_before)} before and {_by(window.pad_after)} after"
+    if window.upscale:
+        text += f", upscaled by {'zeros' if window.upscale == isa.Upscale.ZEROS else 'repeating'}"
+    return text
+
+
+def _kernel(kernel: Kernel) -> str:
+    op, mode = kernel.op, kernel.mode
+    name = _OP_NAMES[op] if mode is None else f"{_OP_NAMES[op]} {_MODE_NAMES[op][mode]}"
+    notes = [name, f"ifm     {_feature_map(kernel.ifm)}"]
     if kernel.ifm2 or kernel.scalar is not None:
         operand = _feature_map(kernel.ifm2) if kernel.ifm2 else f"scalar {kernel.scalar}"
-        yield f"ifm2    {operand}{', as the first operand' if kernel.swap_operands else ''}"
-    yield f"ofm     {_feature_map(kernel.ofm)}"
-    if kernel.op is not isa.Op.ELEMENTWISE:
-        window = kernel.window
-        notes = (
-            (window.dilation != (1, 1), f"dilation {_by(window.dilation)}"),
-            (window.is_padded, f"padding {_by(window.pad_before)} before and {_by(window.pad_after)} after"),
-            (window.upscale, f"upscaled by {'zeros' if window.upscale == isa.Upscale.ZEROS else 'repeating'}"),
-            (kernel.part_kernel_first, "part-kernel-first"),
-        )
-        yield ", ".join([f"kernel  {_by(window.taps)}", f"stride {_by(window.stride)}", *(n for on, n in notes if on)])
-    for name, span in (("weights", kernel.weights), ("scales", kernel.scales), ("table", kernel.activation.table)):
-        if span:
-            yield f"{name:<7} {_span(span)}"
-    yield f"block   {_by(kernel.block)}, dependency {kernel.blockdep}"
+        notes.append(f"ifm2    {operand}{', as the first operand' if kernel.swap_operands else ''}")
+    notes.append(f"ofm     {_feature_map(kernel.ofm)}")
+    if op is not _ELEMENTWISE:
+        notes.append(_window(kernel.window) + (", part-kernel-first" if kernel.part_kernel_first else ""))
+    if kernel.weights:
+        notes.append(f"weights {_span(kernel.weights)}")
+    if kernel.scales:
+        notes.append(f"scales  {_span(kernel.scales)}")
+    if kernel.activation.table:
+        notes.append(f"table   {_span(kernel.activation.table)}")
+    notes.append(f"block   {_by(kernel.block)}, dependency {kernel.blockdep}")
+    return _NEXT_NOTE.join(notes)

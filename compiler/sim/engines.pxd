@@ -6,9 +6,7 @@ cdef double _EPSILON, _NEVER
 @cython.final
 cdef class Channel:
     cdef str name
-    cdef readonly double bytes_per_cycle, burst_cycles
-    cdef readonly int64_t moved_bytes
-    cdef double free, wanted
+    cdef double bytes_per_cycle, burst_cycles, latency, moved_bytes, free, wanted
 
 @cython.final
 cdef class _Load:
@@ -17,14 +15,13 @@ cdef class _Load:
 
 @cython.final
 cdef class Task:
-    cdef double delay, remaining, peak_load, speed
-    cdef public double earliest_start
+    cdef double delay, remaining, peak_load, speed, earliest_start
     cdef str bound
     cdef list loads
     cdef Channel slowed_by
 
-    cpdef move(self, Channel channel, int64_t size_bytes)
-    cpdef wait_for(self, Channel channel, int64_t bursts)
+    cdef move(self, Channel channel, double size_bytes)
+    cdef wait_for(self, Channel channel, double bursts)
 
     @cython.locals(load=_Load)
     cdef _Load _load(self, Channel channel)
@@ -37,12 +34,12 @@ cdef class Task:
 
 @cython.final
 cdef class Engines:
-    cdef readonly double now
-    cdef readonly list kernels, fetch, dmas, ends, spent
+    cdef double now
+    cdef list kernels, fetch, dmas, ends, spent
     cdef list _queues
 
-    cpdef start(self, list queue, Task task)
-    cpdef wait(self, list queue, int64_t unfinished)
+    cdef start(self, list queue, Task task)
+    cdef wait(self, list queue, int64_t unfinished)
 
     @cython.locals(task=Task, queue=list, spent=dict)
     cdef _advance(self)
@@ -53,4 +50,4 @@ cdef class Engines:
     cdef str _bound(self, Task task)
 
 @cython.locals(task=Task, load=_Load, lightest=Task, fullest=Channel)
-cdef _share_channels(list tasks)
+cdef _share_channels(list growing)

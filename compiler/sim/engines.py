@@ -18,8 +18,10 @@ class Channel:
 
     def __init__(self, port: int, written: bool, target: Target) -> None:
         self.name, self.bytes_per_cycle = f"axi{port}", target.bytes_per_cycle(port)
-        self.burst_cycles = target.system.ports[port].burst_cycles(written)
-        self.moved_bytes = 0  # by all tasks made so far
+        memory = target.system.ports[port]
+        self.burst_cycles = memory.burst_cycles(written)
+        self.latency = memory.write_latency if written else memory.read_latency
+        self.moved_bytes = 0.0  # by all tasks made so far
         self.free = self.wanted = 0.0  # shares, while it is being shared out
 
 
@@ -43,12 +45,12 @@ class Task:
         self.peak_load, self.speed = 0.0, 1.0
         self.slowed_by: Channel | None = None
 
-    def move(self, channel: Channel, size_bytes: int) -> None:
+    def move(self, channel: Channel, size_bytes: float) -> None:
         channel.moved_bytes += size_bytes
         load = self._load(channel)
         load.moving += size_bytes / channel.bytes_per_cycle
 
-    def wait_for(self, channel: Channel, bursts: int) -> None:
+    def wait_for(self, channel: Channel, bursts: float) -> None:
         load = self._load(channel)
         load.waiting += bursts * channel.burst_cycles
 
@@ -71,13 +73,18 @@ class Task:
                 if cycles < max(longest, _EPSILON):
                     self.bound = load.channel.name
         self.remaining = max(cycles, longest, _EPSILON)
-        self.loads = [load for load in self.loads if load.moving]
-        for load in self.loads:
+        for index in range(len(self.loads) - 1, -1, -1):
+            load = self.loads[index]
             load.share = load.moving / self.remaining
             self.peak_load = max(self.peak_load, load.share)
+            if not load.moving:
+                del self.loads[index]
 
     def _uses(self, channel: Channel | None) -> bool:
-        return channel in [load.channel for load in self.loads]
+        for load in self.loads:  # noqa: SIM110  Cython makes a slow closure of a generator
+            if load.channel is channel:
+                return True
+        return False
 
 
 class Engines:
@@ -100,12 +107,21 @@ class Engines:
 
     def _advance(self) -> None:
         """Moves the clock on to the next moment at which a task starts moving or ends."""
-        tasks = [queue[0] for queue in self._queues if queue]
-        _share_channels([task for task in tasks if not task.delay])
+        moving = []
+        for queue in self._queues:
+            if queue:
+                task = queue[0]
+                task.speed, task.slowed_by = 1.0, None
+                if task.loads and not task.delay:
+                    moving.append(task)
+        if len(moving) > 1:
+            _share_channels(moving)
         step = _NEVER
-        for task in tasks:
-            step = min(step, task.delay or task.remaining / task.speed)
-        spent, bound = self.spent[-1], self._bound(tasks[0])
+        for queue in self._queues:
+            if queue:
+                task = queue[0]
+                step = min(step, task.delay or task.remaining / task.speed)
+        spent, bound = self.spent[-1], self._bound((self.kernels or self.fetch or self.dmas)[0])
         spent[bound] = spent.get(bound, 0.0) + step
         self.now += step
         for queue in self._queues:
@@ -137,15 +153,11 @@ class Engines:
         return task.bound if task.slowed_by is None else task.slowed_by.name
 
 
-def _share_channels(tasks: list[Task]) -> None:
+def _share_channels(growing: list[Task]) -> None:
     """Max-min fairness: all tasks' shares grow together, and each stops at its full speed or at a full channel."""
-    for task in tasks:
-        task.speed, task.slowed_by = 1.0, None
+    for task in growing:
         for load in task.loads:
             load.channel.free = 1.0
-    growing = [task for task in tasks if task.loads]
-    if len(growing) < 2:
-        return
     while growing:
         for task in growing:
             for load in task.loads:

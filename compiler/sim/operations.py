@@ -12,6 +12,7 @@ from compiler.sim.weight_decoder import WeightOrder
 
 SHRAM = 8  # stands beside the eight regions, for the NPU's own memory
 UNARY_MODES = (ElementwiseMode.LRELU, ElementwiseMode.ABS, ElementwiseMode.CLZ)
+_CONV, _REDUCE_SUM, _CLAMP = Op.CONV, PoolMode.REDUCE_SUM, ActivationFunction.CLAMP  # slow to look up each time
 Pair = tuple[int, int]  # y and x; or a multiplier and a shift
 
 
@@ -30,19 +31,11 @@ class Window:
 
     @property
     def is_padded(self) -> bool:
-        return any(self.pad_before + self.pad_after)
+        return self.pad_before != (0, 0) or self.pad_after != (0, 0)
 
     def real_extent(self, axis: int, outputs: int) -> int:
         """How many upscaled rows or columns of input the hardware takes there to be. No register says."""
         return (outputs - 1) * self.stride[axis] + self.extent[axis] - self.pad_before[axis] - self.pad_after[axis]
-
-    def inputs_of(self, axis: int, outputs: range, all_outputs: int, part: range | None = None) -> range:
-        """The IFM's rows or columns that these outputs read, through the whole extent or a part of it."""
-        part = part or range(self.extent[axis])
-        stride, pad, factor = self.stride[axis], self.pad_before[axis], 2 if self.upscale else 1
-        start = max(0, outputs.start * stride + part.start - pad)
-        stop = min(self.real_extent(axis, all_outputs), (outputs.stop - 1) * stride + part.stop - pad)
-        return range(start // factor, -(-stop // factor)) if start < stop else range(0)
 
 
 @record
@@ -91,7 +84,7 @@ class Kernel:
 
     @property
     def sums_channels(self) -> bool:
-        return self.op is Op.CONV or self.mode is PoolMode.REDUCE_SUM
+        return self.op is _CONV or self.mode is _REDUCE_SUM
 
     @property
     def inputs(self) -> tuple[FeatureMap, ...]:
@@ -104,7 +97,7 @@ class Kernel:
 
     @property
     def has_function(self) -> bool:
-        return self.activation.function != ActivationFunction.CLAMP
+        return self.activation.function != _CLAMP
 
     @cached_property
     def weight_order(self) -> WeightOrder:

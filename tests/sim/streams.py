@@ -1,13 +1,15 @@
 """Writes and alters command streams register by register, for streams that no compiler would give."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from compiler.npu import isa
 from compiler.npu.isa import Op
 from compiler.sim.checks import check
-from compiler.sim.commands import read_commands, read_payload
+from compiler.sim.commands import read_payload
+from compiler.sim.parser import Commands
 from compiler.sim.program import load_program
 from compiler.target.accelerators import ACCELERATORS
 from compiler.tflite.model import NPU_OPERATOR, OFFLINE_PLAN, Model, Operator, Subgraph, Tensor
@@ -99,13 +101,26 @@ def with_tensor(model, index, **changes):
     return with_graph(model, tensors=tuple(tensors))
 
 
+class Command(NamedTuple):
+    offset: int
+    code: int
+    param: int
+    payload: int
+
+
+def read_commands(stream):
+    cursor = Commands(stream)
+    while cursor.advance():
+        yield Command(cursor.offset, cursor.code, cursor.param, cursor.payload)
+
+
 def rewritten(model, change):
     """`change` takes a command of the first NPU operator's stream and its words, and gives the words to put there."""
     index = next(op for op in model.subgraphs[0].operators if op.custom_code == NPU_OPERATOR).inputs[0]
     accelerator, stream = read_payload(model.subgraphs[0].tensors[index].data)
     words = []
     for command in read_commands(stream):
-        words += change(command, op(command.code, command.param) + [command.payload] * (command.payload is not None))
+        words += change(command, op(command.code, command.param) + [command.payload] * bool(command.code & isa.CMD1))
     data = payload(words, accelerator.name)
     return with_tensor(model, index, data=data, shape=(len(data),))
 

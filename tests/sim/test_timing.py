@@ -6,7 +6,7 @@ import pytest
 
 from compiler.errors import ConfigError
 from compiler.npu.isa import Op
-from compiler.sim.costs import cost_of
+from compiler.sim.costs import Cost
 from compiler.sim.program import load_program
 from compiler.sim.timing import BOUNDS, time_program
 from compiler.target.accelerators import ACCELERATORS
@@ -82,7 +82,7 @@ def test_tiny_operations_are_bound_by_their_commands():
 def test_fully_connected_runs_at_eight_macs_a_cycle_on_every_size(accelerator):
     b = ModelBuilder()
     program = load_program(read_model(run_vela(b.build(b.dense(b.input((1, 256)), 64)), accelerator)))
-    costs = [cost_of(kernel, program.accelerator) for kernel in program.npu_operators[0].stream.kernels]
+    costs = [Cost(kernel, program.accelerator) for kernel in program.npu_operators[0].stream.kernels]
     assert sum(cost.compute_cycles for cost in costs) == 256 * 64 / 8
     assert {cost.compute_bound for cost in costs} == {"weight_decoding"}
 

@@ -12,7 +12,7 @@ from compiler.verify.verification import verify_model, verify_program
 from examples.builder import ModelBuilder
 from tests.corpus import corpus_names, corpus_path
 from tests.sim.networks import NETWORKS, classifier
-from tests.sim.streams import broken_rules, rewritten
+from tests.sim.streams import broken_rules, read_commands, rewritten
 from tests.sim.sweep import STRATEGIES
 from tests.vela import CORES, U55_SIZES, run_vela
 
@@ -86,7 +86,7 @@ def test_a_sum_over_one_channel_may_be_made_in_place():
 def mutants(code, change):
     """The classifier's stream, with each command of this code changed in turn."""
     model = read_model(run_vela(classifier()))
-    commands = load_program(model).npu_operators[0].stream.commands
+    commands = read_commands(load_program(model).npu_operators[0].stream.data)
     return [
         rewritten(model, lambda command, words, victim=victim: change(words) if command == victim else words)
         for victim in commands
