@@ -4,13 +4,14 @@ Several nodes may write parts of one tensor, but each element is written once, a
 is exempt. Each run of nodes between CPU operators becomes one `ethos-u` operator.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import groupby
+from itertools import pairwise
+from operator import is_
 
 from compiler.ir.operations import CpuOperator, Node
 from compiler.ir.tensor import Tensor
+from compiler.ir.view import View
 from compiler.records import record
 
 
@@ -20,37 +21,49 @@ class Graph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
 
+    def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
+        """Itself if they are the same, with all that it has worked out about itself."""
+        new = tuple(nodes)
+        is_same = len(new) == len(self.nodes) and all(map(is_, new, self.nodes))
+        return self if is_same else Graph(new, self.inputs, self.outputs)
+
     @cached_property
     def readers(self) -> dict[Tensor, list[int]]:
-        return self._positions("reads")
+        return _positions([node.reads for node in self.nodes])
 
     @cached_property
     def writers(self) -> dict[Tensor, list[int]]:
-        return self._positions("writes")
+        return _positions([node.writes for node in self.nodes])
 
     def npu_runs(self) -> Iterator[range]:
         """The positions of each NPU operator's nodes."""
-        for on_cpu, run in groupby(range(len(self.nodes)), lambda i: isinstance(self.nodes[i], CpuOperator)):
-            if not on_cpu:
-                positions = list(run)
-                yield range(positions[0], positions[-1] + 1)
+        on_cpu = [position for position, node in enumerate(self.nodes) if isinstance(node, CpuOperator)]
+        return filter(None, (range(before + 1, after) for before, after in pairwise((-1, *on_cpu, len(self.nodes)))))
 
     @cached_property
     def visible(self) -> frozenset[Tensor]:
         """The tensors that appear in the output file, and so stay whole and dense: all but those that live and die
         within one NPU operator, constants and state."""
-        run_of = {position: run for run in self.npu_runs() for position in run}
-        visible = {*self.inputs, *self.outputs}
-        for tensor, writers in self.writers.items():
-            runs = {run_of.get(position) for position in (*writers, *self.readers.get(tensor, ()))}
-            if tensor.in_arena and (len(runs) > 1 or None in runs):
-                visible.add(tensor)
-        return frozenset(visible)
+        parts = [self.nodes[run.start : run.stop] for run in self.npu_runs()]
+        on_cpu = [node for node in self.nodes if isinstance(node, CpuOperator)]
+        written = {view.tensor for node in self.nodes for view in node.writes}
+        seen, shared = set[Tensor](), _touched(on_cpu)
+        for touched in map(_touched, parts if len(parts) > 1 else ()):
+            shared |= seen & touched
+            seen |= touched
+        return frozenset({*self.inputs, *self.outputs, *(tensor for tensor in shared & written if tensor.in_arena)})
 
-    def _positions(self, access: str) -> dict[Tensor, list[int]]:
-        positions: dict[Tensor, list[int]] = defaultdict(list)
-        for position, node in enumerate(self.nodes):
-            for view in getattr(node, access):
-                if not (found := positions[view.tensor]) or found[-1] != position:
-                    found.append(position)
-        return dict(positions)
+
+def _touched(nodes: Iterable[Node]) -> set[Tensor]:
+    return {view.tensor for node in nodes for view in node.reads + node.writes}
+
+
+def _positions(accesses: list[tuple[View, ...]]) -> dict[Tensor, list[int]]:
+    positions: dict[Tensor, list[int]] = {}
+    for position, views in enumerate(accesses):
+        for view in views:
+            if (found := positions.get(view.tensor)) is None:
+                positions[view.tensor] = [position]
+            elif found[-1] != position:
+                found.append(position)
+    return positions

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import field, replace
 from enum import Enum, auto
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,6 +97,10 @@ class Filters:
     biases: NDArray[np.int64] = field(repr=False)
     multipliers: NDArray[np.int64] = field(repr=False)
     shifts: NDArray[np.int64] = field(repr=False)
+
+    @property
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        return self.weights, self.biases, self.multipliers, self.shifts
 
     @cached_property
     def transposed(self) -> "Filters":

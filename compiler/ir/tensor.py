@@ -21,6 +21,12 @@ def limits(dtype: DType) -> tuple[int, int]:
     return int(info.min), int(info.max)
 
 
+def every_value(dtype: DType) -> NDArray[np.int64]:
+    """In the order of a table's entries."""
+    lowest, highest = limits(dtype)
+    return np.arange(lowest, highest + 1, dtype=np.int64)
+
+
 @entity
 class Tensor:
     """Compared by identity: two tensors with the same description still hold different values."""

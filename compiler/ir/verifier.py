@@ -51,6 +51,8 @@ def _operation_fault(operation: Operation) -> str | None:
     shape = operation.filters.weights.shape if operation.filters else None
     if shape != (expected and (ofm.shape[2], *window.taps, expected)):
         return f"has filters of shape {shape}"
+    if operation.filters and [each.dtype for each in operation.filters.arrays] != ["int16", *["int64"] * 3]:
+        return "has filters of the wrong types"
     if operation.filters and (operation.filters.multipliers >> 31).any():
         return "has a channel's multiplier above 31 bits"
     if operation.mirrors and operation.mirrors.shape != ofm.shape:

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.ir.operations import Filters
+from compiler.ir.scales import quantise_factors
 from compiler.ir.tensor import INT8, INT16, INT32, UINT8, Tensor
 from compiler.lower.constraints import clamping_activation, not_empty, quantised, symmetric_int16, up_to_16_bit
 from compiler.lower.elementwise import overflow_fault, peak
-from compiler.lower.scaling import MAX_FACTOR, factor_fault, quantise_factors
+from compiler.lower.scaling import MAX_FACTOR, factor_fault
 from compiler.lower.site import Constraint, Site
 from compiler.npu.isa import Rounding
 

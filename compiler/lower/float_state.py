@@ -7,7 +7,7 @@ reshapes of floats to the integers behind each part, and maps those straight to 
 import numpy as np
 
 from compiler.ir.operations import Node
-from compiler.ir.tensor import INT8, INT16, UINT8, Tensor, limits
+from compiler.ir.tensor import INT8, INT16, UINT8, Tensor, every_value
 from compiler.ir.view import View
 from compiler.lower.pointwise import copy
 from compiler.lower.site import Site
@@ -29,8 +29,7 @@ def lower_state_quantise(site: Site) -> list[Node] | None:
     nodes: list[Node] = []
     for source, target in parts:
         assert source.quantisation is not None
-        lowest, highest = limits(source.dtype)
-        every = np.arange(lowest, highest + 1)
+        every = every_value(source.dtype)
         try:
             entries = evaluate(site, [dequantised(every, source.quantisation)])
         except Refusal:

@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.ir.operations import Activation, Kind, Node, Scale
-from compiler.ir.tensor import INT8, INT32, UINT8, Tensor, limits
+from compiler.ir.tensor import INT8, INT32, UINT8, Tensor, every_value, limits
 from compiler.ir.view import View
 from compiler.lower.functions import Function, byte_function, functions, is_elementwise, is_plain, tabulate
-from compiler.lower.scaling import stored_values
 from compiler.lower.site import Site
 from compiler.lower.steps import Steps, operand
 from compiler.lower.tables import evaluate, look_up
@@ -70,9 +69,9 @@ def _product(site: Site, binary: Site) -> Iterable[Node] | None:
         return None
     if (found := _float_function(right)) is None:
         return None
-    reals = evaluate(left, [stored_values(source).astype(source.dtype)])
+    reals = evaluate(left, [every_value(source.dtype).astype(source.dtype)])
     results = evaluate(site, [evaluate(binary, [reals[:, None], found.entries()[None, :]])])
-    if (fit := _fit_factors(site, stored_values(source) - site.zero_point(source), results)) is None:
+    if (fit := _fit_factors(site, every_value(source.dtype) - site.zero_point(source), results)) is None:
         return None
     steps, (entries, shift) = Steps(site), fit
     factors = steps.temporary("factors", shapes[1], INT32)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.ir.operations import MAX_EXTENT, Filters
+from compiler.ir.scales import quantise_factors
 from compiler.ir.tensor import DType, Tensor, limits
-from compiler.lower.scaling import quantise_factors
 from compiler.lower.site import Constraint, Site
 from compiler.lower.state import Store, reset_values
 from compiler.records import record

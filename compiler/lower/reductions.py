@@ -10,12 +10,11 @@ import numpy as np
 from compiler.ir.operations import MAX_EXTENT, Filters, Kind, Operand, Scale, Window
 from compiler.ir.tensor import INT32
 from compiler.ir.view import View
-from compiler.ir.volumes import near_square
+from compiler.ir.volumes import LANES, near_square
 from compiler.lower.site import Site
 from compiler.lower.steps import Steps, reshaped
 
 _WORTH_FOLDING = 2048  # bytes: for fewer, another operation costs more than it saves
-_LANES = 8  # channels that the NPU works on at once
 _MAX_TAPS = 4096  # of a filter
 _SHORT_TAPS = 64
 _PLANE_WIDTH = 256
@@ -47,7 +46,7 @@ def planes(shape: tuple[int, ...]) -> list[tuple[int, tuple[int, int]]]:
     count = math.prod(shape)
     width = math.prod(shape[-1:])
     for plane in ((count // width, width), near_square(count)):
-        if min(_LANES, math.isqrt(count)) <= plane[0] <= MAX_EXTENT and 1 < plane[1] <= MAX_EXTENT // 4:
+        if min(LANES, math.isqrt(count)) <= plane[0] <= MAX_EXTENT and 1 < plane[1] <= MAX_EXTENT // 4:
             return [(0, plane)]
     if count <= MAX_EXTENT // 4:
         return [(0, near_square(count))]

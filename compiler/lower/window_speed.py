@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from compiler.ir.operations import Node, Operation
+from compiler.ir.volumes import LANES
 from compiler.lower import window_forms as forms
 from compiler.lower.padding import padded_copy
 from compiler.lower.site import Site
@@ -11,7 +12,6 @@ from compiler.lower.windows import MAX_STRIDE, is_legal
 from compiler.records import record
 from compiler.target.accelerators import ACCELERATORS, Accelerator
 
-_LANES = 8
 _MOST_BORDERS = 4
 # The natural form keeps its tensors free to lie in bricks or in a concatenation, and a single operation can be cut
 # into stripes, so another form must win by a margin.
@@ -50,7 +50,7 @@ def fastest_form(site: Site, operation: Operation) -> Form:
 
 def _forms(site: Site, operation: Operation) -> Iterator[Form]:
     source, result = operation.ifm.view, operation.ofm.view
-    if operation.filters is None or min(source.shape[2], result.shape[2]) >= _LANES or operation.window.dilation[1] > 1:
+    if operation.filters is None or min(source.shape[2], result.shape[2]) >= LANES or operation.window.dilation[1] > 1:
         return
     conv = forms.as_conv(operation)
     for joined in filter(None, (conv, *(forms.joined_outputs(conv, count) for count in (2, 4, 8)))):

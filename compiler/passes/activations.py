@@ -11,9 +11,9 @@ import numpy as np
 
 from compiler.ir.graph import Graph
 from compiler.ir.operations import Activation, Kind, Operation
-from compiler.ir.tensor import INT16, DType, Tensor, limits
+from compiler.ir.tensor import INT16, DType, Tensor, every_value, limits
 from compiler.passes.draft import Draft, Edits, rehome_all
-from compiler.passes.output_stage import Values, activated, converting, every_value, is_known, is_unary, pooled
+from compiler.passes.output_stage import Values, activated, converting, is_known, is_unary, pooled
 from compiler.passes.rehome import NpuNode, cost, in_order
 
 _WORTH_A_TABLE = 1024  # elements: for fewer, an operation of their own is done before a table could be loaded

@@ -6,23 +6,21 @@ there are only 65,536 pairs of inputs, so a candidate is simply tried on all of 
 
 from collections.abc import Iterator
 from dataclasses import replace
-from fractions import Fraction
-
-import numpy as np
 
 from compiler.ir.graph import Graph
 from compiler.ir.operations import Kind, Node, Operand, Operation, Scale
-from compiler.lower.scaling import apply_scale, quantise_factor
+from compiler.ir.scales import ADDITION_HEADROOM, apply_scale, quantise_factor
+from compiler.ir.tensor import every_value
 from compiler.npu.isa import InputScaling, Rounding
-from compiler.passes.output_stage import every_value
+from compiler.passes.addition_pairs import Pairs
 
-_HEADROOM = 20
+_HEADROOM = ADDITION_HEADROOM[1]
 _LARGEST_MULTIPLIER = 1 << 15  # the largest that Vela's streams hold
 _WORTH_TRYING = 512  # elements
 
 
 def simplify_additions(graph: Graph) -> Graph:
-    return replace(graph, nodes=tuple(map(_simplified, graph.nodes)))
+    return graph.with_nodes(map(_simplified, graph.nodes))
 
 
 def _simplified(node: Node) -> Node:
@@ -41,29 +39,40 @@ def _simplified(node: Node) -> Node:
         apply_scale(values << _HEADROOM, finer) if is_finer else values << _HEADROOM - 1
         for values, is_finer in ((a, a_is_finer), (b, not a_is_finer))
     )
-    wanted = apply_scale(first[:, None] + second, node.scale).clip(*bounds)
-    hard = np.empty((2, 0), np.intp)  # pairs that an earlier candidate got wrong: they refute most others quickly
+    pairs = Pairs(a, b, first, second, node.scale, *bounds)
     for fine, coarse, scale in _candidates(finer, node.scale):
         by_a, by_b = (fine, coarse) if a_is_finer else (coarse, fine)
-        left, right = by_a * scale.multiplier * a + (1 << scale.shift - 1), by_b * scale.multiplier * b
-        if ((left[hard[0]] + right[hard[1]] >> scale.shift).clip(*bounds) != wanted[*hard]).any():
-            continue
-        wrong = (left[:, None] + right >> scale.shift).clip(*bounds) != wanted
-        if not wrong.any():
-            plain = replace(node, input_scaling=InputScaling.BOTH_16_BIT, input_scale=Scale(by_a), b_multiplier=by_b)
-            return replace(plain, scale=scale, rounding=Rounding.NATURAL)
-        hard = np.hstack([hard, np.divmod(np.flatnonzero(wrong), len(b))])
+        if pairs.agree(by_a * scale.multiplier, by_b * scale.multiplier, 1 << scale.shift - 1, scale.shift):
+            return replace(
+                node,
+                input_scaling=InputScaling.BOTH_16_BIT,
+                input_scale=Scale(by_a),
+                b_multiplier=by_b,
+                scale=scale,
+                rounding=Rounding.NATURAL,
+            )
     return node
 
 
 def _candidates(finer: Scale, result: Scale) -> Iterator[tuple[int, int, Scale]]:
     """Multipliers for the finer and the coarser operand, and the output's scale. The reference's own roundings push
     near-ties away from zero, so slightly larger scales are tried too."""
-    ratio = Fraction(2 * finer.multiplier, 1 << finer.shift)
     factor = result.multiplier / 2**result.shift * 2 ** (_HEADROOM - 1)
     for nudge in (0, 1, -1, 3, -3):
-        near = (ratio * (1 + Fraction(nudge, 1 << 27))).limit_denominator(_LARGEST_MULTIPLIER)
-        scale = quantise_factor(factor / near.denominator)
+        fine, coarse = _nearest_ratio(2 * finer.multiplier * ((1 << 27) + nudge), 1 << finer.shift + 27)
+        scale = quantise_factor(factor / coarse)
         for extra in (0, 4, 16, 64):
             if 0 < scale.multiplier + extra < 1 << 31 and scale.shift > 0:
-                yield near.numerator, near.denominator, Scale(scale.multiplier + extra, scale.shift)
+                yield fine, coarse, Scale(scale.multiplier + extra, scale.shift)
+
+
+def _nearest_ratio(numerator: int, denominator: int) -> tuple[int, int]:
+    """With a denominator that a multiplier can hold: a convergent of the continued fraction, or part of the way to the
+    next one."""
+    earlier, last, dividend, divisor = (0, 1), (1, 0), numerator, denominator
+    while divisor and earlier[1] + (term := dividend // divisor) * last[1] <= _LARGEST_MULTIPLIER:
+        earlier, last = last, (earlier[0] + term * last[0], earlier[1] + term * last[1])
+        dividend, divisor = divisor, dividend % divisor
+    term = (_LARGEST_MULTIPLIER - earlier[1]) // last[1]
+    partial = earlier[0] + term * last[0], earlier[1] + term * last[1]
+    return last if 2 * divisor * partial[1] <= denominator else partial

@@ -4,49 +4,61 @@ import numpy as np
 
 from compiler.ir.operations import Kind, Operation
 from compiler.ir.tensor import limits
-from compiler.passes.output_stage import POOLS, Values, activated, is_known, pooled, rescaled
+from compiler.npu.isa import Rounding
+from compiler.passes.constant_filters import FilterRanges
+from compiler.passes.output_stage import POOLS, activated, is_known, pooled
 
-VARIES = 1 << 40  # in place of a channel's value
-
-
-def varying(depth: int) -> Values:
-    return np.full(depth, VARIES, np.int64)
+Constants = dict[int, int]  # the stored value of each channel that has only one
 
 
 def is_padded(operation: Operation) -> bool:
     return any(operation.window.pad_before + operation.pad_after)
 
 
-def constant_results(operation: Operation, inputs: Values) -> Values:
-    """For each channel its one stored value, or VARIES. `inputs` says the same of the IFM's channels."""
-    depth, dtype = operation.ofm.view.shape[2], operation.ofm.view.dtype
+def constant_results(operation: Operation) -> Constants:
     if not is_known(operation) or not (operation.filters or operation.kind in POOLS):
-        return varying(depth)
+        return {}
     lowest, highest = limits(operation.ifm.view.dtype)
-    low, high = (np.where(inputs == VARIES, end, inputs) for end in (lowest, highest))
-    ends = _filtered(operation, low, high) if operation.filters else [pooled(operation, end) for end in (low, high)]
-    # Everything up to the clamp only ever rises, so the two ends decide.
-    least, most = (end.clip(operation.activation.minimum, operation.activation.maximum) for end in ends)
-    return np.where(least == most, activated(least, operation.activation, dtype), VARIES)
+    if operation.filters:
+        return _stored(operation, _ranges(operation).constants(*_centred(operation, lowest, highest)))
+    least, most = _clamped_pool(operation, lowest), _clamped_pool(operation, highest)
+    return _stored(operation, dict.fromkeys(range(operation.ofm.view.shape[2]), least)) if least == most else {}
 
 
-def _filtered(operation: Operation, low: Values, high: Values) -> list[Values]:
-    """The least and the most that each filter gives, before the clamp."""
-    filters = operation.filters
-    assert filters is not None
+def constants_passed_on(operation: Operation, inputs: Constants) -> Constants:
+    """What a depthwise convolution or a pool makes of its IFM's constant channels."""
+    if not inputs or not is_known(operation):
+        return {}
+    if operation.kind in POOLS:
+        return _stored(operation, {channel: _clamped_pool(operation, value) for channel, value in inputs.items()})
+    if operation.kind != Kind.DEPTHWISE:
+        return {}
+    ranges = _ranges(operation)
+    spans = {value: _centred(operation, value, value) for value in set(inputs.values())}
+    results = ((channel, ranges.constant(channel, *spans[value])) for channel, value in inputs.items())
+    return _stored(operation, {channel: result for channel, result in results if result is not None})
+
+
+def _ranges(operation: Operation) -> FilterRanges:
+    bounds, zero_point = operation.activation, operation.ofm.zero_point
+    rounds_twice = operation.rounding == Rounding.DOUBLE
+    return FilterRanges(operation.filters, rounds_twice, bounds.minimum - zero_point, bounds.maximum - zero_point)
+
+
+def _centred(operation: Operation, low: int, high: int) -> tuple[int, int]:
+    """The range of what the filters see."""
     low, high = low - operation.ifm.zero_point, high - operation.ifm.zero_point
-    if is_padded(operation):
-        low, high = np.minimum(low, 0), np.maximum(high, 0)
-    if operation.kind == Kind.CONV:
-        low, high = low.min(), high.max()
-    weights = filters.weights.reshape(len(filters.weights), -1)
-    gain = np.maximum(weights, 0).sum(1, dtype=np.int64)
-    loss = weights.sum(1, dtype=np.int64) - gain
-    ends = []
-    for extreme in (gain * low + loss * high, gain * high + loss * low):
-        sums, multipliers, shifts = extreme + filters.biases, filters.multipliers, filters.shifts
-        if np.abs(sums).max() >> 29 or shifts.max() > 61:  # the product or its rounding could pass 63 bits
-            sums, multipliers, shifts = (each.astype(object) for each in (sums, multipliers, shifts))
-        results = rescaled(sums, multipliers, shifts, operation.rounding).clip(-VARIES, VARIES)
-        ends.append(results.astype(np.int64) + operation.ofm.zero_point)
-    return ends
+    return (low, high) if low <= 0 <= high or not is_padded(operation) else (min(low, 0), max(high, 0))
+
+
+def _clamped_pool(operation: Operation, value: int) -> int:
+    """Less the zero point."""
+    clamped: int = min(max(pooled(operation, value), operation.activation.minimum), operation.activation.maximum)
+    return clamped - operation.ofm.zero_point
+
+
+def _stored(operation: Operation, results: Constants) -> Constants:
+    if not results:
+        return results
+    values = np.array(list(results.values())) + operation.ofm.zero_point
+    return dict(zip(results, activated(values, operation.activation, operation.ofm.view.dtype).tolist(), strict=True))

@@ -6,7 +6,6 @@ tensor would have to live so much longer that the memory peak rose by over an ei
 """
 
 from collections import defaultdict
-from dataclasses import replace
 from itertools import permutations
 
 from compiler.ir.copying import copy_operations
@@ -40,7 +39,7 @@ def expand_copies(graph: Graph) -> Graph:
     nodes: list[Node] = []
     for node in graph.nodes:
         nodes.extend(copy_operations(node) if isinstance(node, Copy) else [node])
-    return replace(graph, nodes=tuple(nodes))
+    return graph.with_nodes(nodes)
 
 
 class _Remover:

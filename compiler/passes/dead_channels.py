@@ -5,7 +5,6 @@ Tensors tied so form a group, which convolutions write and read, and which loses
 last first, since a filter that is dropped reads nothing.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,20 +18,22 @@ from compiler.ir.operations import Filters, Kind, Operation
 from compiler.ir.tensor import Tensor
 from compiler.ir.view import View
 from compiler.ir.volumes import LANES
-from compiler.passes.constant_channels import VARIES, constant_results, is_padded, varying
+from compiler.passes.constant_channels import Constants, constant_results, constants_passed_on, is_padded
 from compiler.passes.draft import Draft
-from compiler.passes.output_stage import Values
 
 Mask = NDArray[np.bool_]
 Record = tuple[DroppedChannel, ...]
+_FIRST_FILTERS = 4  # which between them nearly always read every channel
 _MAX_BIAS = 1 << 38  # leaves room in 40 bits for any sum
 
 
 def remove_dead_channels(graph: Graph) -> Graph:
     draft = Draft(graph)
     for tensors in reversed(_groups(draft)):
-        if all(map(draft.is_private, tensors)) and (group := _Group(draft, tensors)).is_regular():
-            group.prune()
+        if tensors[0].shape[-1:] > (LANES,) and all(map(draft.is_private, tensors)):
+            group = _Group(draft, tensors)
+            if group.is_regular():
+                group.prune()
     return draft.finished()
 
 
@@ -47,9 +48,10 @@ def _groups(draft: Draft) -> list[list[Tensor]]:
     group_of: dict[Tensor, list[Tensor]] = {}
     for _, node in draft.single_nodes():
         assert isinstance(node, Operation)
-        for tensor in (view.tensor for view in (node.ofm.view, *_tied(node)) if not view.tensor.is_constant):
-            groups = group_of.setdefault(tensor, [tensor]), group_of[node.ofm.view.tensor]
-            small, large = sorted(groups, key=len)
+        result = node.ofm.view.tensor
+        group_of.setdefault(result, [result])
+        for tensor in (view.tensor for view in _tied(node) if not view.tensor.is_constant):
+            small, large = sorted((group_of.setdefault(tensor, [tensor]), group_of[result]), key=len)
             if small is not large:
                 large += small
                 group_of.update(dict.fromkeys(small, large))
@@ -58,9 +60,14 @@ def _groups(draft: Draft) -> list[list[Tensor]]:
 
 def _is_regular(view: View, depth: int) -> bool:
     """Whether the view's channels are all those of its tensor's last axis."""
-    pixels = (view.offset, *view.strides[:2])
-    fits = view.shape[2] == depth and view.tensor.shape[-1:] == (depth,) and view.strides[2] == 1
-    return fits and not any(step % depth for step in pixels)
+    y, x, channel = view.strides
+    fits = view.shape[2] == depth and view.tensor.shape[-1:] == (depth,) and channel == 1
+    return fits and not (view.offset % depth or y % depth or x % depth)
+
+
+def _unread_channels(filters: Filters) -> set[int]:
+    channels = np.flatnonzero(~filters.weights[:_FIRST_FILTERS].any(axis=(0, 1, 2)))
+    return set(channels[~filters.weights[..., channels].any(axis=(0, 1, 2))].tolist()) if len(channels) else set()
 
 
 class _Group:
@@ -81,26 +88,30 @@ class _Group:
 
     def prune(self) -> None:
         alone, given = self._constants()
-        kept = np.zeros(self._depth, bool)
-        folded: dict[Tensor, Mask] = defaultdict(lambda: np.zeros(self._depth, bool))
+        dropped = set(range(self._depth))
+        folded: dict[Tensor, set[int]] = {tensor: set() for tensor in self._tensors}
         for reader, filters in self._convolutions():
-            values, is_read = given[reader.ifm.view.tensor], filters.weights.any(axis=(0, 1, 2))
-            # Padding stands for the zero point, so beside it no other value has one share for every window.
-            folds = values == reader.ifm.zero_point if is_padded(reader) else values != VARIES
-            folds &= np.abs(filters.biases).max() < _MAX_BIAS
-            kept |= is_read & ~folds
-            folded[reader.ifm.view.tensor] |= is_read & folds
-        kept[0] |= not kept.any()
+            unread, folds = _unread_channels(filters), _foldable(reader, filters, given[reader.ifm.view.tensor])
+            dropped &= unread | folds
+            folded[reader.ifm.view.tensor] |= folds - unread
+        if len(dropped) == self._depth:
+            dropped.remove(0)
         # The NPU works on whole lanes, and a few filters weigh less than the record of their going.
-        if ceil_div(int(kept.sum()), LANES) == ceil_div(self._depth, LANES):
+        if ceil_div(self._depth - len(dropped), LANES) == ceil_div(self._depth, LANES):
             return
         for operation in reversed(self._operations.values()):
-            if self._writes(operation) and operation.ifm.view in _tied(operation):
+            if (
+                self._writes(operation)
+                and operation.ifm.view in _tied(operation)
+                and operation.ifm.view.tensor in folded
+            ):
                 result = operation.ofm.view.tensor
-                folded[operation.ifm.view.tensor] |= folded[result] & (alone[result] == VARIES)
+                folded[operation.ifm.view.tensor] |= folded[result] - alone[result].keys()
         for tensor in filter(self._is_composite, self._tensors):  # a pad is constant only while what it pads is
-            folded[tensor] |= alone[tensor] != VARIES
-        records = {tensor: _record(kept, alone[tensor], given[tensor], folded[tensor]) for tensor in self._tensors}
+            folded[tensor] |= alone[tensor].keys()
+        records = {tensor: _record(dropped, alone[tensor], given[tensor], folded[tensor]) for tensor in self._tensors}
+        kept = np.ones(self._depth, bool)
+        kept[list(dropped)] = False
         self._compact(kept, given, records)
 
     def _writes(self, operation: Operation) -> bool:
@@ -116,25 +127,22 @@ class _Group:
             if operation.kind == Kind.CONV and operation.filters and operation.ifm.view.tensor in self._tensors:
                 yield operation, operation.filters
 
-    def _constants(self) -> tuple[dict[Tensor, Values], dict[Tensor, Values]]:
+    def _constants(self) -> tuple[dict[Tensor, Constants], dict[Tensor, Constants]]:
         """By tensor: the channels that its writers alone make constant, and those given the rest of the group."""
-        alone: dict[Tensor, Values] = {}
-        given: dict[Tensor, Values] = {}
-        complete: dict[Tensor, Values] = {}
+        alone: dict[Tensor, Constants] = {}
+        given: dict[Tensor, Constants] = {}
         remaining = {tensor: len(self._draft.writers[tensor]) for tensor in self._tensors}
         for operation in filter(self._writes, self._operations.values()):
-            source, result = operation.ifm.view, operation.ofm.view.tensor
-            own = derived = constant_results(operation, varying(source.shape[2]))
-            if operation.kind != Kind.CONV and source.tensor in complete and (complete[source.tensor] != VARIES).any():
-                derived = constant_results(operation, complete[source.tensor])
+            source, result = operation.ifm.view.tensor, operation.ofm.view.tensor
+            own = derived = constant_results(operation)
+            if remaining.get(source) == 0 and source in given:
+                derived = own | constants_passed_on(operation, given[source])
             for known, values in ((alone, own), (given, derived)):
-                known[result] = np.where(known.get(result, values) == values, values, VARIES)
+                known[result] = dict(known[result].items() & values.items()) if result in known else values
             remaining[result] -= 1
-            if not remaining[result]:
-                complete[result] = given[result]
         return alone, given
 
-    def _compact(self, kept: Mask, given: dict[Tensor, Values], records: dict[Tensor, Record]) -> None:
+    def _compact(self, kept: Mask, given: dict[Tensor, Constants], records: dict[Tensor, Record]) -> None:
         depth = int(kept.sum())
         compact = {tensor: replace(tensor, shape=(*tensor.shape[:-1], depth), source=None) for tensor in self._tensors}
         mirrors: dict[Tensor, Mirror] = {}
@@ -154,11 +162,12 @@ class _Group:
             filters, mirror, tied = operation.filters, operation.mirrors, _tied(operation)
             if filters and operation.kind == Kind.CONV and operation.ifm.view.tensor in compact:
                 values = given[operation.ifm.view.tensor]
-                shares = np.where(kept | (values == VARIES), 0, values - operation.ifm.zero_point)
-                biases = filters.biases + filters.weights.sum((1, 2), dtype=np.int64) @ shares
+                folded = [channel for channel in values if not kept[channel]]
+                shares = np.array([values[channel] for channel in folded], np.int64) - operation.ifm.zero_point
+                biases = filters.biases + filters.weights[..., folded].sum((1, 2), dtype=np.int64) @ shares
                 filters = replace(filters, weights=np.ascontiguousarray(filters.weights[..., kept]), biases=biases)
             if filters and self._writes(operation):
-                filters = Filters(*(array[kept] for array in vars(filters).values()))
+                filters = Filters(*(array[kept] for array in filters.arrays))
             if mirror and self._writes(operation):
                 shape, dropped = (*mirror.tensor.shape[:-1], depth), records[operation.ofm.view.tensor]
                 new = replace(Mirror.of(mirror.tensor), shape=shape, dropped=dropped)
@@ -168,11 +177,19 @@ class _Group:
             self._draft.apply({position: [pruned]})
 
 
-def _record(kept: Mask, alone: Values, given: Values, folded: Mask) -> Record:
+def _foldable(reader: Operation, filters: Filters, constants: Constants) -> set[int]:
+    """Padding stands for the zero point, so beside it no other value has one share for every window."""
+    if not constants or np.abs(filters.biases).max() >= _MAX_BIAS:
+        return set()
+    if is_padded(reader):
+        return {channel for channel, value in constants.items() if value == reader.ifm.zero_point}
+    return set(constants)
+
+
+def _record(dropped: set[int], alone: Constants, given: Constants, folded: set[int]) -> Record:
     """What the trace is to say of each dropped channel, so that verification can hold the source to it."""
-    relied_on = folded & (given != VARIES)
-    values = np.where(relied_on, given, alone).tolist()
+    relied_on = folded & given.keys()
     return tuple(
-        DroppedChannel(channel, None if values[channel] == VARIES else values[channel], bool(relied_on[channel]))
-        for channel in np.flatnonzero(~kept).tolist()
+        DroppedChannel(channel, given[channel] if channel in relied_on else alone.get(channel), channel in relied_on)
+        for channel in sorted(dropped)
     )

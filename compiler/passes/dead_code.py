@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 from compiler.ir.graph import Graph
 from compiler.ir.operations import CpuOperator
 
@@ -9,7 +7,8 @@ def remove_dead_code(graph: Graph) -> Graph:
     needed = set(graph.outputs)
     kept = []
     for node in reversed(graph.nodes):
-        if isinstance(node, CpuOperator) or any(view.tensor in needed or view.tensor.is_state for view in node.writes):
-            needed.update(view.tensor for view in node.reads)
+        if isinstance(node, CpuOperator) or (result := node.writes[0].tensor) in needed or result.is_state:
+            for view in node.reads:
+                needed.add(view.tensor)
             kept.append(node)
-    return replace(graph, nodes=tuple(reversed(kept)))
+    return graph.with_nodes(reversed(kept))

@@ -7,26 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.ir.operations import Activation, Kind, Operation, Scale
+from compiler.ir.scales import apply_scale
 from compiler.ir.tensor import DType, limits
 from compiler.npu.isa import Rounding
 
 Values = NDArray[np.int64]
 _CONVERTING = (Kind.CONV, Kind.DEPTHWISE, Kind.REDUCE_SUM, Kind.MUL, Kind.ADD, Kind.SUB, Kind.SHR)
 POOLS = (Kind.MAX_POOL, Kind.SUM_POOL)
-
-
-def every_value(dtype: DType) -> Values:
-    lowest, highest = limits(dtype)
-    return np.arange(lowest, highest + 1, dtype=np.int64)
-
-
-def rescaled(values: NDArray[Any], multipliers: Any, shifts: Any, rounding: Rounding) -> NDArray[Any]:
-    """Products must fit the arrays' type: give Python's integers where they may pass 63 bits."""
-    products = values * multipliers
-    if rounding == Rounding.DOUBLE:
-        products = products + np.where(values < 0, -(1 << 30), 1 << 30) * (shifts > 31)
-    result: NDArray[Any] = (products + (1 << shifts >> 1)) >> shifts
-    return result
 
 
 def activated(values: Values, activation: Activation, dtype: DType) -> Values:
@@ -43,13 +30,13 @@ def is_known(operation: Operation) -> bool:
     return is_simple and operation.rounding != Rounding.TRUNCATE
 
 
-def pooled(operation: Operation, values: Values) -> Values:
-    """What a pool gives before its activation, where its whole window holds one of these values."""
+def pooled(operation: Operation, values: Any) -> Any:
+    """What a pool gives before its activation, where its whole window holds one value. That is a Python integer;
+    or, for a window of one tap, each in an array."""
     values = values - operation.ifm.zero_point
     if operation.kind == Kind.SUM_POOL:
-        taps, scale = operation.window.taps[0] * operation.window.taps[1], operation.scale
-        sums = values if taps == 1 else values.astype(object) * taps
-        values = rescaled(sums, scale.multiplier, scale.shift, operation.rounding).astype(np.int64)
+        rows, columns = operation.window.taps
+        values = apply_scale(values * (rows * columns), operation.scale, operation.rounding)
     return values + operation.ofm.zero_point
 
 

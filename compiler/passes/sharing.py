@@ -117,7 +117,7 @@ class _Recipes:
 
     def _content(self, constant: Tensor | Filters) -> Hashable:
         if constant not in self._constants:
-            arrays = [constant.values] if isinstance(constant, Tensor) else vars(constant).values()
+            arrays = [constant.values] if isinstance(constant, Tensor) else constant.arrays
             digest = hashlib.sha256()
             for array in arrays:
                 assert array is not None

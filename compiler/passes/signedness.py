@@ -6,9 +6,9 @@ import numpy as np
 
 from compiler.ir.graph import Graph
 from compiler.ir.operations import Operand, Operation, Scalar
-from compiler.ir.tensor import Tensor, limits
+from compiler.ir.tensor import Tensor, every_value, limits
 from compiler.passes.draft import Draft, Edits, rehome_all
-from compiler.passes.output_stage import activated, converting, every_value, is_known, is_unary, pooled
+from compiler.passes.output_stage import activated, converting, is_known, is_unary, pooled
 from compiler.passes.rehome import cost, in_order
 
 

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from compiler.ir.operations import Activation, Kind, Node, Operand, Scale
+from compiler.ir.scales import quantise_factor
 from compiler.ir.tensor import INT16, INT32, limits
 from compiler.ir.view import View
 from compiler.lower.constraints import not_empty, one_type
 from compiler.lower.elementwise import QUANTISED, any_integer, broadcasts, overflow_fault, peak, ratio
 from compiler.lower.families.conversions import requantise
 from compiler.lower.functions import Function, or_table
-from compiler.lower.scaling import clamp, factor_fault, quantise_factor
+from compiler.lower.scaling import clamp, factor_fault
 from compiler.lower.site import Lowering, Site
 from compiler.lower.steps import Steps, operand
 from compiler.lower.tables import fit_segments, look_up, reference_accepts, refused

@@ -11,23 +11,23 @@ from typing import Any
 import numpy as np
 
 from compiler.ir.operations import Activation, Kind, Operand, Scalar, Scale
+from compiler.ir.scales import ADDITION_HEADROOM, apply_scale, quantise_factor
 from compiler.ir.tensor import INT8, INT16, INT32, UINT8, limits
 from compiler.ir.view import View
+from compiler.ir.volumes import LANES
 from compiler.lower.constraints import clamping_activation, not_empty, one_type, plain_int32_output, symmetric_int16
 from compiler.lower.elementwise import any_integer, broadcasts, overflow_fault, peak, quantised_unless_int32, typed
 from compiler.lower.functions import or_table
-from compiler.lower.scaling import apply_scale, clamp, factor_fault, quantise_factor
+from compiler.lower.scaling import clamp, factor_fault
 from compiler.lower.site import Lowering, Site
 from compiler.lower.steps import Steps, operand
 from compiler.lower.tables import reference_accepts
 from compiler.npu.isa import InputScaling
 from compiler.tflite.schema import ACTIVATION_NAMES
 
-_HEADROOM = {1: 20, 2: 15}  # by element size: bits by which the reference and the hardware shift left before adding
 _PLAIN_HEADROOM = 15  # the most that a 16-bit operand multiplier gives
 _SQUARE_HEADROOM = {1: 7, 2: 0}
 _INTEGER_BOUNDS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
-_LANES = 8  # channels that the NPU works on at once
 _WORTH_WIDENING = 512  # pixels
 
 
@@ -41,7 +41,7 @@ def _output_factor(site: Site) -> float:
         return site.scale(site.input(0)) * site.scale(site.input(1)) / output
     if site.operator.type == "SQUARED_DIFFERENCE":
         return _common_scale(site) ** 2 / ((1 << 2 * _SQUARE_HEADROOM[size]) * output)
-    return _common_scale(site) / ((1 << _HEADROOM[size]) * output)
+    return _common_scale(site) / ((1 << ADDITION_HEADROOM[size]) * output)
 
 
 def factor_fits(site: Site) -> str | None:
@@ -63,7 +63,7 @@ def inputs_alike(site: Site) -> str | None:
 
 def _addition_scaling(site: Site) -> dict[str, Any]:
     a, b, result = site.scale(site.input(0)), site.scale(site.input(1)), quantise_factor(_output_factor(site))
-    headroom = _HEADROOM[site.input().dtype.itemsize]
+    headroom = ADDITION_HEADROOM[site.input().dtype.itemsize]
     if a == b:
         # Plain operand multipliers are half again as fast, but leave 8-bit data fewer bits below the second
         # rounding. There are few sums, so try them all.
@@ -83,10 +83,10 @@ def _widened(site: Site, operands: list[Operand]) -> list[Operand]:
     """The inputs and the output. A few channels that meet a constant for each would leave most lanes idle, so several
     pixels are seen as one, and the constant is repeated to match."""
     *outer, width, depth = (1, 1, *site.output.shape)
-    group = math.gcd(width, _LANES // math.gcd(depth, _LANES))
+    group = math.gcd(width, LANES // math.gcd(depth, LANES))
     per_channel = [t for t in site.inputs if t.values is not None and t.shape[-1:] == (t.elements,) == (depth,)]
     is_whole = [tensor.elements == site.output.elements for tensor in site.inputs]
-    if not (1 < depth < _LANES and group > 1 and len(per_channel) == 1 and any(is_whole)):
+    if not (1 < depth < LANES and group > 1 and len(per_channel) == 1 and any(is_whole)):
         return operands
     if site.output.elements < _WORTH_WIDENING * depth:
         return operands
@@ -127,7 +127,7 @@ def _lower_into_int32(site: Site) -> Steps:
     """On the way to 32 bits the NPU only shifts, so each rescaling is a step of its own."""
     steps, kind, terms = Steps(site), Kind[site.operator.type], [operand(site, tensor) for tensor in site.inputs]
     if kind != Kind.MUL:
-        lift = Scale(1 << _HEADROOM[site.input().dtype.itemsize])
+        lift = Scale(1 << ADDITION_HEADROOM[site.input().dtype.itemsize])
         shares = (quantise_factor(site.scale(tensor) / _common_scale(site)) for tensor in site.inputs)
         lifted = (steps.convert(term, INT32, lift) for term in terms)
         terms = [Operand(steps.convert(term, INT32, share)) for term, share in zip(lifted, shares, strict=True)]
@@ -204,7 +204,7 @@ def lower_add_n(site: Site) -> Steps:
         steps.apply(Kind.ADD, partial, terms[-1], View.of(site.output))
     else:
         total = Operand(steps.apply(Kind.ADD, partial, terms[-1], INT16), site.zero_point(site.input()))
-        lifted = steps.convert(total, INT32, Scale(1 << _HEADROOM[1] - 1))
+        lifted = steps.convert(total, INT32, Scale(1 << ADDITION_HEADROOM[1] - 1))
         steps.convert(lifted, operand(site, site.output), quantise_factor(_output_factor(site)))
     return steps
 

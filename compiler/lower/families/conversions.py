@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from compiler.ir.operations import Activation, Kind, Node, Scale
+from compiler.ir.scales import UNIT, quantise_factor
 from compiler.ir.tensor import INT8, INT16, INT32, UINT8, limits
 from compiler.ir.view import View
 from compiler.lower.constraints import not_empty, quantised
@@ -11,7 +12,6 @@ from compiler.lower.families.division import remainder
 from compiler.lower.functions import BYTES, is_plain, or_table
 from compiler.lower.islands import lower_island
 from compiler.lower.pointwise import BOOL, copy
-from compiler.lower.scaling import UNIT, quantise_factor
 from compiler.lower.site import Lowering, Site
 from compiler.lower.steps import Steps, operand
 from compiler.lower.tables import reference_accepts

@@ -8,6 +8,7 @@ import numpy as np
 from compiler.ir.operations import MAX_EXTENT, Filters, Kind, Node, Operand, Window
 from compiler.ir.tensor import Tensor
 from compiler.ir.view import View
+from compiler.ir.volumes import LANES
 from compiler.lower.families.movement import pad_amounts, pad_value
 from compiler.lower.filters import CONVOLVES, convolution_filters
 from compiler.lower.pointwise import operation
@@ -16,7 +17,6 @@ from compiler.lower.site import Lowering, Site
 from compiler.lower.sliding import slide
 from compiler.lower.windows import MAX_KERNEL_AREA, images, source_window
 
-_LANES = 8  # input channels that a CONV takes at the price of one
 _MAX_ABSORBED_PAD = 31
 
 
@@ -39,7 +39,7 @@ def _group_depths(site: Site) -> tuple[int, int]:
 def _groups_together(depth: int, inputs: int, taps: int) -> int:
     """The NPU's depthwise has no multiplier, and thin groups waste a CONV. So they share one, whose weights are zero
     between groups."""
-    return 1 if taps > MAX_KERNEL_AREA else min(max(_LANES // inputs, 1), depth // inputs)
+    return 1 if taps > MAX_KERNEL_AREA else min(max(LANES // inputs, 1), depth // inputs)
 
 
 def filter_fits(site: Site) -> str | None:

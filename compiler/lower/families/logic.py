@@ -5,13 +5,13 @@ import operator
 import numpy as np
 
 from compiler.ir.operations import Activation, Kind, Operand, Scale
+from compiler.ir.scales import quantise_factor
 from compiler.ir.tensor import INT8, INT16, INT32, UINT8, Tensor, limits
 from compiler.ir.view import View
 from compiler.lower.constraints import not_empty
 from compiler.lower.elementwise import broadcasts, typed
 from compiler.lower.functions import or_table
 from compiler.lower.pointwise import BOOL
-from compiler.lower.scaling import quantise_factor
 from compiler.lower.site import Lowering, Site
 from compiler.lower.steps import Steps, operand
 from compiler.lower.tables import reference_accepts

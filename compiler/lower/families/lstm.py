@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 
 from compiler.integers import ceil_div
 from compiler.ir.operations import Activation, Filters, Kind, Node, Operand, Operation, Scale
+from compiler.ir.scales import quantise_factor
 from compiler.ir.tensor import INT8, INT16, Tensor, limits
 from compiler.ir.view import View
 from compiler.ir.volumes import near_square
 from compiler.lower.constraints import constant_parameters, not_empty
 from compiler.lower.pointwise import operation
 from compiler.lower.recurrent import Layer, operand_fault, private_state, side_fault, stacked, store_of
-from compiler.lower.scaling import quantise_factor
 from compiler.lower.site import Lowering, Site
 from compiler.lower.stores import read_store, write_store
 from compiler.npu.isa import ActivationFunction, Rounding

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 
 from compiler.ir.operations import MAX_EXTENT, Kind, Node, Operand, Operation, Scale, Window
+from compiler.ir.scales import quantise_factor
 from compiler.ir.tensor import INT8, INT16, INT32, UINT8
 from compiler.ir.view import View, merge_axes
 from compiler.ir.volumes import near_square
@@ -15,7 +16,6 @@ from compiler.lower.constraints import ALIKE_AND_QUANTISED, constant_parameters,
 from compiler.lower.elementwise import any_integer, overflow_fault, peak, quantised_unless_int32, ratio
 from compiler.lower.pointwise import operation
 from compiler.lower.reductions import ones, reduced_shape, stages, total
-from compiler.lower.scaling import quantise_factor
 from compiler.lower.site import Lowering, Site
 from compiler.lower.steps import Steps, operand, reshaped
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from compiler.ir.operations import Activation, Kind, Operand, Scalar, Scale
+from compiler.ir.scales import UNIT, apply_scale, quantise_factor
 from compiler.ir.tensor import INT8, INT16, UINT8, limits
 from compiler.ir.view import View
 from compiler.lower.constraints import not_empty, quantised
 from compiler.lower.elementwise import QUANTISED, broadcasts, overflow_fault, peak, typed
 from compiler.lower.functions import or_table
-from compiler.lower.scaling import UNIT, apply_scale, quantise_factor
 from compiler.lower.site import Lowering, Site
 from compiler.lower.steps import Steps, operand
 from compiler.lower.tables import reference_accepts

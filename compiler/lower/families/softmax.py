@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.ir.operations import MAX_EXTENT, Activation, Filters, Kind, Operand, Scale
+from compiler.ir.scales import apply_scale, quantise_factor
 from compiler.ir.tensor import INT8, INT16, INT32, UINT8, limits
 from compiler.ir.view import View
 from compiler.lower import fixed_point
 from compiler.lower.constraints import not_empty, quantised, up_to_16_bit
 from compiler.lower.elementwise import broadcasts
 from compiler.lower.reductions import channel_maximum, plane_of, planes
-from compiler.lower.scaling import apply_scale, factor_fault, quantise_factor, round_half_away
+from compiler.lower.scaling import factor_fault, round_half_away
 from compiler.lower.site import Lowering, Site
 from compiler.lower.steps import Steps
 from compiler.lower.tables import evaluate, pack_segments

@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from compiler.ir.operations import Activation, Filters, Kind, Node, Operand, Operation, Scale, Window
-from compiler.ir.tensor import INT8, INT16, INT32, limits
+from compiler.ir.scales import quantise_factor
+from compiler.ir.tensor import INT8, INT16, INT32, every_value, limits
 from compiler.ir.view import View
 from compiler.lower.constraints import constant_parameters, not_empty
 from compiler.lower.pointwise import operation, pointwise
 from compiler.lower.recurrent import Layer, operand_fault, private_state, side_fault, stacked, store_of
-from compiler.lower.scaling import quantise_factor, stored_values
 from compiler.lower.site import Lowering, Site
 from compiler.lower.stores import read_store, write_store
 
@@ -76,7 +76,7 @@ def _entering(site: Site) -> Activation:
     state = site.input(_STATE)
     if not (zero_point := site.zero_point(state)):
         return Activation(*limits(state.dtype))
-    return Activation(*limits(INT8), site.constant("table", (stored_values(state) + zero_point).astype(INT8)))
+    return Activation(*limits(INT8), site.constant("table", (every_value(state.dtype) + zero_point).astype(INT8)))
 
 
 def _filter_over_time(site: Site, layer: Layer, line: Operand) -> Iterator[Operation]:
