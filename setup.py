@@ -16,6 +16,8 @@ SUPPORT = "compiler._cython_support"
 FLAGS = ["-O1", "-g0", "-ffp-contract=off"]
 # The weight codec's loops repay a longer build.
 CODEC_FLAGS = [*FLAGS, "-O2"]
+# Verification's loops over whole tensors must be vectorised.
+VECTORISED = {"compiler.sim.arithmetic", "compiler.sim.taps", "compiler.reference.loops"}
 
 
 def extensions():
@@ -37,6 +39,8 @@ def extensions():
     for extension in built:
         # With no C compiler the modules run as plain Python. Set here, because cythonize drops the flag.
         extension.optional = True
+        if extension.name in VECTORISED:
+            extension.extra_compile_args = [*extension.extra_compile_args, "-O3"]
     return built
 
 

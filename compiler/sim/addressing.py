@@ -1,7 +1,7 @@
 """Where a feature map's elements lie. Every box of a map is a few strided pieces, which NumPy can view in place."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,11 @@ BRICK = 16  # channels
 Shape = tuple[int, int, int]  # height, width, depth
 Box = tuple[range, range, range]
 Bytes = NDArray[np.uint8]
+LIMITS = {
+    np.dtype(f"{kind}{size}"): (low, low + 256**size - 1)
+    for size in (1, 2, 4)
+    for kind, low in (("u", 0), ("i", -(256**size) // 2))
+}
 
 
 class Span(NamedTuple):
@@ -40,13 +45,26 @@ class Piece(NamedTuple):
                 high += (count - 1) * stride
         return low, high
 
-    def view(self, memory: Bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
-        return np.ndarray(self.shape, dtype, memory.data, self.address, self.strides)
-
     def part_of(self, values: NDArray[Any]) -> NDArray[Any]:
         """The view of a whole map's values that this piece holds."""
         (y, x, c), (rows, columns, bricks, lanes) = self.origin, self.shape
         return values[y : y + rows, x : x + columns, c : c + bricks * lanes].reshape(self.shape)
+
+
+class _Move(NamedTuple):
+    """A piece, with each brick or pixel as one item, as NumPy is slow along short axes. It checks all bounds."""
+
+    shape: Shape
+    item: np.dtype[np.void]
+    address: int
+    strides: Shape
+    dense_address: int
+    dense_strides: Shape
+
+
+@lru_cache(maxsize=1024)
+def _item(size_bytes: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, size_bytes))
 
 
 @record
@@ -63,6 +81,12 @@ class FeatureMap:
     @property
     def box(self) -> Box:
         return range(self.shape[0]), range(self.shape[1]), range(self.shape[2])
+
+    @property
+    def reach(self) -> int:
+        """No value is further than this from the zero point."""
+        lowest, highest = LIMITS[self.dtype]
+        return max(highest - self.zero_point, self.zero_point - lowest)
 
     @cached_property
     def pieces(self) -> tuple[Piece, ...]:
@@ -113,15 +137,44 @@ class FeatureMap:
             yield at, bricks, lanes
             at += bricks * lanes
 
+    @cached_property
+    def _moves(self) -> list[_Move]:
+        (_, width, depth), size = self.shape, self.dtype.itemsize
+        dense = width * depth * size, depth * size, BRICK * size
+        return [
+            _Move(
+                shape[:3], _item(shape[3] * size), address, strides[:3], y * dense[0] + x * dense[1] + c * size, dense
+            )
+            for (y, x, c), address, shape, strides in self.pieces
+        ]
+
+    @cached_property
+    def _in_place(self) -> tuple[int, Shape] | None:
+        """The address and strides of a map whose rows are each contiguous."""
+        _, address, (_, columns, bricks, lanes), (y, x, brick, size) = self.pieces[0]
+        is_dense = (bricks == 1 or brick == lanes * size) and (columns == 1 or x == bricks * lanes * size)
+        return (address, (y, x, size)) if is_dense and len(self.pieces) == 1 else None
+
     def load(self, memory: Bytes) -> NDArray[Any]:
         """The stored values. The result may be a view of `memory`."""
-        if len(self.pieces) == 1:
-            return self.pieces[0].view(memory, self.dtype).reshape(self.shape)
+        if place := self._in_place:
+            return np.ndarray(self.shape, self.dtype, memory, *place)
         values = np.empty(self.shape, self.dtype)
-        for piece in self.pieces:
-            piece.part_of(values)[...] = piece.view(memory, self.dtype)
+        for shape, item, address, strides, dense_address, dense_strides in self._moves:
+            stored = np.ndarray(shape, item, memory, address, strides)
+            np.ndarray(shape, item, values, dense_address, dense_strides)[...] = stored
         return values
 
     def store(self, memory: Bytes, values: NDArray[Any]) -> None:
-        for piece in self.pieces:
-            piece.view(memory, self.dtype)[...] = piece.part_of(values)
+        if place := self._in_place:
+            np.ndarray(self.shape, self.dtype, memory, *place)[...] = values
+            return
+        values = np.ascontiguousarray(values, self.dtype)
+        for shape, item, address, strides, dense_address, dense_strides in self._moves:
+            dense = np.ndarray(shape, item, values, dense_address, dense_strides)
+            np.ndarray(shape, item, memory, address, strides)[...] = dense
+
+    def spoil_spare_lanes(self, memory: Bytes, noise: Bytes) -> None:
+        for _, address, shape, strides in self.spare_lanes:
+            item = _item(shape[3] * strides[3])
+            np.ndarray(shape[:3], item, memory, address, strides[:3])[...] = np.ndarray((), item, noise)

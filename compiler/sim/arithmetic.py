@@ -1,21 +1,22 @@
-"""The output stage: scaling with its three roundings, the clamp, tables, and the built-in tanh and sigmoid."""
+# cython: boundscheck=False, wraparound=False
+"""The output stage's arithmetic: scaling with its three roundings, tables, and the built-in tanh and sigmoid.
 
+Plain Python that Cython compiles, with its C types in the `.pxd`. No index is checked as it is used, so each loop
+checks its lengths first, and each table's index is masked or clamped.
+"""
+
+from array import array
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from compiler.npu.isa import Rounding
 
-from compiler.npu.isa import ActivationFunction, Rounding
-from compiler.sim.addressing import Bytes
-from compiler.sim.operations import Kernel
-
-Wide = NDArray[np.int64]
-
-_LIMITS = {np.dtype(name): (np.iinfo(name).min, np.iinfo(name).max) for name in ("i1", "u1", "i2", "u2", "i4", "u4")}
+_DOUBLE, _TRUNCATE = int(Rounding.DOUBLE), int(Rounding.TRUNCATE)
+_LIMB_MASK = (1 << 30) - 1
+_ONE = 1  # 64 bits wide in C, which a literal is not
 
 # The logistic function at steps of 1/24, in units of 2^-16. TFLite's int16 kernels, which the hardware is taken to
 # match, interpolate in a table that is off the rounded function in places.
-_SIGMOID = np.array([
+_SIGMOID = array("i", [
     32768, 33451, 34133, 34813, 35493, 36169, 36843, 37513, 38180, 38841, 39498, 40149, 40794, 41432, 42064, 42688,
     43304, 43912, 44511, 45102, 45683, 46255, 46817, 47369, 47911, 48443, 48964, 49475, 49975, 50464, 50942, 51409,
     51865, 52311, 52745, 53169, 53581, 53983, 54374, 54755, 55125, 55485, 55834, 56174, 56503, 56823, 57133, 57433,
@@ -35,121 +36,133 @@ _SIGMOID = np.array([
 ])  # fmt: skip
 
 
-def _largest(numbers: int | Wide) -> int:
-    return numbers if isinstance(numbers, int) else int(np.max(numbers))
+def scale(value: int, multiplier: int, shift: int, rounding: int) -> int:
+    """value · multiplier / 2^shift, rounded, or some result as far out as 2^60.
+
+    The product is exact, as it is in the hardware. It may have 92 bits, so it is held as high · 2^30 + low.
+    """
+    if rounding == _TRUNCATE and value < 0:
+        return -scale(-value, multiplier, shift, rounding)
+    low = (value & _LIMB_MASK) * multiplier
+    high = (value >> 30) * multiplier + (low >> 30)
+    low &= _LIMB_MASK
+    if shift > 30:
+        if rounding != _TRUNCATE:
+            high += _ONE << (shift - 31)
+        if rounding == _DOUBLE and shift > 31:
+            high += -1 if value < 0 else 1
+        return high >> (shift - 30)
+    if rounding != _TRUNCATE:
+        low += _ONE << shift >> 1
+    limit = _ONE << (31 + shift)
+    return min(max(high, -limit), limit) * (_ONE << (30 - shift)) + (low >> shift)
 
 
-def scale(values: Wide, multiplier: int | Wide, shift: int | Wide, rounding: int) -> Wide:
-    """values · multiplier / 2^shift, rounded. The product is exact, as it is in the hardware."""
-    if not values.size:
-        return values
-    if isinstance(shift, int) and isinstance(multiplier, int) and (multiplier, shift) == (1, 0):
-        return values
-    peak = max(int(values.max()), -int(values.min())) * _largest(multiplier)
-    exact: Any = values
-    if needs_bignums := not _fits(peak, _largest(shift)):
-        exact, multiplier, shift = (np.asarray(part).astype(object) for part in (values, multiplier, shift))
-    product = exact * multiplier
-    if rounding == Rounding.TRUNCATE:
-        product = np.sign(product) * (abs(product) >> shift)
-    else:
-        nudge, drop = _nudges(shift, rounding)
-        product += nudge
-        if _largest(drop):
-            product -= (exact >> 63) & drop
-        product >>= shift
-    result: Wide = np.clip(product, -(1 << 62), 1 << 62).astype(np.int64) if needs_bignums else product
-    return result
+def scale_each(values: memoryview, multiplier: int, shifts: memoryview, rounding: int) -> None:
+    """In place, with one shift for all or one for each."""
+    if len(shifts) != 1 and len(shifts) != len(values):
+        raise IndexError("the shifts do not fit the values")
+    for i in range(len(values)):
+        values[i] = scale(values[i], multiplier, shifts[i if len(shifts) > 1 else 0], rounding)
 
 
-def _fits(peak: int, shift: int) -> bool:
-    """Whether products up to this size can be rounded in 64 bits."""
-    return peak + (1 << shift >> 1) + (1 << 30) < 1 << 63
+class Scaler:
+    """Wraps sums as the accumulator does, adds each channel's bias, scales by its record, and clamps."""
+
+    def __init__(self, records: memoryview, rounding: int, reach: int, accumulator_bits: int) -> None:
+        """`records` has a bias, a multiplier and a shift for each channel. No sum is larger in size than `reach`."""
+        self.depth, self.rounding = len(records) // 3, rounding
+        self.wrap = 1 << (accumulator_bits - 1) if reach >> (accumulator_bits - 1) else 0
+        self.is_short = self.wrap == 0
+        self.terms = memoryview(array("q", bytes(8 * 5 * self.depth)))
+        self._lay_out(records, reach)
+
+    def _lay_out(self, records: memoryview, reach: int) -> None:
+        """After each record, what is added to a product before it is shifted, and how much more if it is negative."""
+        for channel in range(self.depth):
+            bias, multiplier, shift = records[3 * channel], records[3 * channel + 1], records[3 * channel + 2]
+            nudge = if_negative = 0
+            if shift > 61 or reach + max(bias, -bias) > (_ONE << 62) // max(multiplier, 1):
+                self.is_short = False
+            elif self.rounding == _TRUNCATE:
+                if_negative = (_ONE << shift) - 1
+            elif self.rounding == _DOUBLE and shift > 31:
+                nudge, if_negative = (_ONE << (shift - 1)) + (_ONE << 30), -(_ONE << 31)
+            else:
+                nudge = _ONE << shift >> 1
+            at = 5 * channel
+            self.terms[at], self.terms[at + 1], self.terms[at + 2] = bias, multiplier, shift
+            self.terms[at + 3], self.terms[at + 4] = nudge, if_negative
+
+    def run(self, sums: Any, results: memoryview, low: int, high: int, offset: int) -> None:
+        """`sums` is a memoryview of float32, int32 or int64. `offset` is added after the clamp."""
+        if sums.format == "f":
+            floats = sums
+            _scale_sums(self, floats, results, low, high, offset)
+        elif sums.itemsize == 4:
+            words = sums
+            _scale_sums(self, words, results, low, high, offset)
+        else:
+            longs = sums
+            _scale_sums(self, longs, results, low, high, offset)
 
 
-def _nudges(shift: Any, rounding: int) -> tuple[Any, Any]:
-    """What is added to a product before it is shifted, and how much less if it is negative."""
-    half = (shift > 0) * (1 << (shift - (shift > 0)))
-    twice = (shift > 31) * (rounding == Rounding.DOUBLE)
-    return half + twice * (1 << 30), twice * (1 << 31)
+def _scale_sums(scaler: Scaler, sums: memoryview, results: memoryview, low: int, high: int, offset: int) -> None:
+    terms, depth, wrap = scaler.terms, scaler.depth, scaler.wrap
+    if len(results) != len(sums) or len(sums) % depth:
+        raise IndexError("the sums do not fit the channels or the results")
+    for pixel in range(len(sums) // depth):
+        first = pixel * depth
+        if scaler.is_short:  # every product and its nudge fit in 64 bits
+            for channel in range(depth):
+                at = 5 * channel
+                value = int(sums[first + channel])
+                value += terms[at]
+                value = (value * terms[at + 1] + terms[at + 3] + (value >> 63 & terms[at + 4])) >> terms[at + 2]
+                results[first + channel] = min(max(value, low), high) + offset
+        else:
+            for channel in range(depth):
+                at = 5 * channel
+                value = int(sums[first + channel])
+                if wrap:
+                    value = ((value + wrap) & (2 * wrap - 1)) - wrap
+                value = scale(value + terms[at], terms[at + 1], terms[at + 2], scaler.rounding)
+                results[first + channel] = min(max(value, low), high) + offset
 
 
-class ChannelScales:
-    """Adds each channel's bias and scales by its record, as `scale` would."""
-
-    def __init__(self, kernel: Kernel, bias: Wide, multiplier: Wide, shift: Wide, reach: int | None) -> None:
-        """`reach` bounds the size of the sums, where that is known."""
-        self._records, self._rounding = (bias, multiplier, shift), kernel.rounding
-        self._terms: Wide | None = None
-        if reach is None or kernel.rounding == Rounding.TRUNCATE:
-            return
-        if _fits((reach + _largest(np.abs(bias))) * _largest(multiplier), _largest(shift)):
-            # Over a whole row, as NumPy is slow along short axes.
-            terms = np.empty((5, *kernel.ofm.shape[1:]), np.int64)
-            terms[...] = np.array([multiplier, bias * multiplier, *_nudges(shift, kernel.rounding), shift])[:, None]
-            self._terms = terms
-
-    def __call__(self, sums: Wide, is_signed: bool = True) -> Wide:
-        """It may overwrite the sums. Unless `is_signed`, negative results may be one too high, but never above 0."""
-        if self._terms is None:
-            bias, multiplier, shift = self._records
-            return scale(sums + bias, multiplier, shift, self._rounding)
-        multiplier, bias, nudge, drop, shift = self._terms
-        sums *= multiplier
-        sums += bias
-        if self._rounding == Rounding.DOUBLE and is_signed:
-            signs = sums >> 63
-            signs &= drop
-            sums -= signs
-        sums += nudge
-        sums >>= shift
-        return sums
+def look_up(values: memoryview, table: memoryview) -> None:
+    """In place, from 0 to 255."""
+    if len(table) != 256:
+        raise IndexError("a table has 256 entries")
+    for i in range(len(values)):
+        values[i] = table[values[i] & 255]
 
 
-def keeps_negatives(kernel: Kernel) -> bool:
-    """False if the clamp gives every negative result the value that it gives 0, as a ReLU does."""
-    activation = kernel.activation
-    if activation.clip_type.itemsize == 4 or activation.function in (
-        ActivationFunction.TANH,
-        ActivationFunction.SIGMOID,
-    ):
-        return True
-    return max(activation.bounds[0], _LIMITS[activation.clip_type][0]) < kernel.ofm.zero_point
+def interpolate(values: memoryview, table: memoryview) -> None:
+    """In place, from 0 to 65535, in a table that has a base and a slope for each 128."""
+    if len(table) != 1024:
+        raise IndexError("a table has 512 bases and slopes")
+    for i in range(len(values)):
+        at = 2 * (values[i] >> 7 & 511)
+        value = table[at] + ((table[at + 1] * (values[i] & 127) + 64) >> 7)
+        values[i] = min(max(value, -32768), 32767)
 
 
-def activate(kernel: Kernel, scaled: Wide, table: Bytes | None, ofm: NDArray[Any]) -> None:
-    """From scaled results to the values that are stored, in `ofm`."""
-    activation = kernel.activation
-    lowest, highest = _LIMITS[activation.clip_type]
-    if activation.clip_type.itemsize == 4:  # saturates, and ignores the zero point and the bounds
-        ofm[...] = _clamped(scaled, lowest, highest)
-        return
-    if activation.function == ActivationFunction.TANH:
-        level = _sigmoid_level(np.abs(scaled), 8, 65535) - (1 << 23)
-        scaled = np.where(scaled >= 0, level + 128, 127 - level) >> 8
-    elif activation.function == ActivationFunction.SIGMOID:
-        level = _sigmoid_level(np.abs(scaled), 9, 65534)
-        scaled = np.where(scaled >= 0, level + 512, (1 << 25) - level + 511) >> 10
-    zero_point, (low, high) = kernel.ofm.zero_point, activation.bounds
-    clamped = _clamped(scaled, max(low, lowest) - zero_point, min(high, highest) - zero_point)
-    if table is None:
-        ofm[...] = clamped
-        ofm += np.array(zero_point).astype(ofm.dtype)  # cheapest in the narrow type, where it wraps back into range
-        return
-    clamped += zero_point - lowest
-    if activation.clip_type.itemsize == 1:
-        ofm[...] = table.view(ofm.dtype).take(clamped)
-        return
-    base, slope = table.view(np.int16).reshape(-1, 2).T
-    segment = clamped >> 7
-    ofm[...] = _clamped(base[segment] + ((slope[segment] * (clamped & 127) + 64) >> 7), lowest, highest)
-
-
-def _clamped(values: Wide, low: int, high: int) -> Wide:
-    return values.clip(np.int64(low), np.int64(high))  # NumPy takes longer over Python's own integers
-
-
-def _sigmoid_level(magnitude: Wide, fraction_bits: int, top: int) -> Wide:
-    step = np.minimum(magnitude >> fraction_bits, 254)
-    rise = (magnitude & ((1 << fraction_bits) - 1)) * (_SIGMOID[step + 1] - _SIGMOID[step])
-    return np.where(magnitude >> fraction_bits >= 255, top << fraction_bits, (_SIGMOID[step] << fraction_bits) + rise)
+def sigmoid(values: memoryview, is_tanh: bool, low: int, high: int, offset: int) -> None:
+    """In place, and then the clamp."""
+    levels, fraction_bits = memoryview(_SIGMOID), 8 if is_tanh else 9
+    for i in range(len(values)):
+        value = values[i]
+        magnitude = max(value, -value)
+        step = magnitude >> fraction_bits
+        if step < 255:
+            rise = (magnitude & ((1 << fraction_bits) - 1)) * (levels[step + 1] - levels[step])
+            level = (levels[step] << fraction_bits) + rise
+        else:
+            level = (65535 if is_tanh else 65534) << fraction_bits
+        if is_tanh:
+            level -= 1 << 23
+            value = (level + 128 if value >= 0 else 127 - level) >> 8
+        else:
+            value = (level + 512 if value >= 0 else (1 << 25) - level + 511) >> 10
+        values[i] = min(max(value, low), high) + offset

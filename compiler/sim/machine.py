@@ -14,7 +14,7 @@ from compiler.errors import InputError
 from compiler.sim.addressing import Bytes
 from compiler.sim.faults import Finding, NpuFault
 from compiler.sim.footprints import accesses_of, region_violations
-from compiler.sim.kernels import Evaluator, evaluators
+from compiler.sim.kernels import Evaluator
 from compiler.sim.limits import undefined_results
 from compiler.sim.operations import SHRAM, Dma, Kernel, Wait
 from compiler.sim.plan import Plan, uncovered
@@ -35,6 +35,7 @@ class Machine:
         self._program, self._run_cpu_operator = program, run_cpu_operator
         self._npu_operators = {(npu.subgraph, npu.index): npu for npu in program.npu_operators}
         self._evaluators: dict[int, list[Evaluator]] = {}  # of each NPU operator that has been vetted
+        self._laid_out: dict[object, Any] = {}  # what they share
         self._is_checked = is_checked
         self._rng = np.random.default_rng(0)
         self._noise = self._rng.integers(0, 256, 2 * _NOISE_BYTES, np.uint8)
@@ -177,7 +178,8 @@ class Machine:
         if npu.ordinal not in self._evaluators:
             if not self._is_checked:
                 self._vet(npu)
-            self._evaluators[npu.ordinal] = evaluators(npu.stream.kernels, self._program.weight_cache)
+            cache, shared = self._program.weight_cache, self._laid_out
+            self._evaluators[npu.ordinal] = [Evaluator(kernel, cache, shared) for kernel in npu.stream.kernels]
         regions = {region: self._memory(extent) for region, extent in npu.regions.items()}
         for operation in npu.stream.operations:
             if isinstance(operation, Dma):
@@ -197,8 +199,7 @@ class Machine:
         if observer and (replacement := observer(npu.ordinal, kernel.ordinal, values)) is not None:
             values = replacement
         ofm, accelerator = kernel.ofm, self._program.accelerator
-        for piece in ofm.spare_lanes:
-            piece.view(regions[ofm.region], ofm.dtype)[...] = self._noise[: piece.shape[3]].astype(ofm.dtype)
+        ofm.spoil_spare_lanes(regions[ofm.region], self._noise)
         ofm.store(regions[ofm.region], values)
         if accelerator and accelerator.shares_table_banks and not kernel.activation.table:
             self._poison(regions[SHRAM][accelerator.table_address :])

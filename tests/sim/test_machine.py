@@ -51,16 +51,20 @@ def test_minimum_of_swapped_broadcast_operands():
     assert np.array_equal(run(model_of(words)).reshape(4, 4, 16), np.minimum(CUBE, CUBE[2, 0]))
 
 
-@given(st.integers(-(2**40), 2**40), st.integers(0, 2**32 - 1), st.integers(10, 63))
+@given(st.integers(-(2**50), 2**50), st.integers(0, 2**32 - 1), st.integers(0, 83))
 def test_scaling_is_exact_however_large_the_product(value, multiplier, shift):
     def nearest(number, half_away=False):
         return -nearest(-number) if half_away and number < 0 else (number + Fraction(1, 2)).__floor__()
+
+    def saturated(number):
+        return min(max(number, -(2**60)), 2**60)
 
     real = Fraction(value * multiplier, 2**shift)
     twice = nearest(Fraction(nearest(Fraction(value * multiplier, 2**31)) * 2**31, 2**shift), half_away=True)
     expected = {Rounding.TRUNCATE: int(real), Rounding.NATURAL: nearest(real)}
     expected[Rounding.DOUBLE] = twice if shift > 31 else nearest(real)
-    assert {mode: int(scale(np.array([value]), multiplier, shift, mode)[0]) for mode in Rounding} == expected
+    for mode, right in expected.items():
+        assert saturated(scale(value, multiplier, shift, mode)) == saturated(right)
 
 
 def test_the_observer_sees_each_result_and_can_replace_it():
