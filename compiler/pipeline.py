@@ -7,7 +7,7 @@ from typing import Any
 
 from compiler.admission import admit, require_npu_work, require_sound_cpu_operators
 from compiler.assemble import assemble
-from compiler.errors import CompilerError, MicrokilnError, RequirementError, VerificationError
+from compiler.errors import MicrokilnError, RequirementError, VerificationError
 from compiler.firmware.bundle import make_bundle
 from compiler.folding import fold_constants
 from compiler.gates import unmet
@@ -42,23 +42,23 @@ def compile_model(
         source = read_model(model)
         admitted = admit(source, config)
         own_inputs = None if samples is None else read_samples(samples, admitted)
-    with _stage("fold", on_stage):
+    with _stage("fold", on_stage, source):
         folded = fold_constants(admitted, config)
-    with _stage("lower", on_stage):
+    with _stage("lower", on_stage, source):
         graphs = lower_subgraphs(folded, config)
         require_npu_work(folded, graphs, config)
         require_sound_cpu_operators(folded, graphs)
-    with _stage("optimise", on_stage):
+    with _stage("optimise", on_stage, source):
         graphs = {number: optimise(graph) for number, graph in graphs.items()}
-    with _stage("schedule", on_stage):
+    with _stage("schedule", on_stage, source):
         layout = plan_file(folded, graphs, config)
-    with _stage("emit", on_stage):
+    with _stage("emit", on_stage, source):
         compiled = write_model(assemble(folded, layout, config))
-    with _stage("verify", on_stage):
+    with _stage("verify", on_stage, source):
         # From here on the file is read back from its bytes, so what is verified and reported is what is handed out.
         program = load_program(read_model(compiled))
         verification = _verified(source, program, config, own_inputs)
-    with _stage("report", on_stage):
+    with _stage("report", on_stage, source):
         reports = make_reports(folded, layout, program, config, verification.to_json(), len(compiled))
         _hold_to_requirements(config, program, reports)
         firmware = make_bundle(compiled, program, config.target, verification)
@@ -88,7 +88,7 @@ def _hold_to_requirements(config: Config, program: Program, reports: Reports) ->
 
 
 @contextmanager
-def _stage(name: str, on_stage: OnStage) -> Iterator[None]:
+def _stage(name: str, on_stage: OnStage, source: Model | None = None) -> Iterator[None]:
     on_stage(name)
     try:
         yield
@@ -98,7 +98,6 @@ def _stage(name: str, on_stage: OnStage) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:
-        message = (
-            f"The compiler failed in its {name} stage ({error!r}). This is a fault in microkiln: please report it."
-        )
-        raise CompilerError(message, stage=name) from error
+        from compiler.blame import internal_fault  # no job that succeeds needs it
+
+        raise internal_fault(error, name, source) from error

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from compiler.errors import InputError
+from compiler.errors import CompilerError, InputError
 from compiler.pipeline import compile_model
 from compiler.verify.manifest import read_manifest
 from examples.builder import ModelBuilder
@@ -116,3 +116,35 @@ def test_a_cpu_operator_whose_types_tflite_micro_would_mix_up_is_a_warning(kind)
     y = retyped(b, b.depthwise(x) if kind == "DEPTHWISE_CONV_2D" else b.binary(kind, x, x), "INT16")
     warnings = compiled(b.build(y), cpu_operators="all", verify=False).result.warnings
     assert any("has no kernel for" in warning and f"mixed-type {kind}" in warning for warning in warnings)
+
+
+@pytest.mark.parametrize(
+    ("stage", "function"),
+    [
+        ("lower", "compiler.lower.families.pooling.slide"),
+        ("optimise", "compiler.passes.activations._fused"),
+        ("verify", "compiler.reference.interpreter.prepare_kernel"),
+    ],
+)
+def test_an_internal_fault_names_its_stage_and_its_operator_and_takes_the_blame(monkeypatch, stage, function):
+    b = ModelBuilder()
+    source = b.build(b.unary("TANH", b.pool("MAX_POOL_2D", b.input((1, 6, 6, 4)))))
+    monkeypatch.setattr(function, lambda *_: 1 / 0)
+    with pytest.raises(CompilerError, match="a fault in microkiln") as caught:
+        compile_model(source, make_config())
+    position = int(stage == "optimise")  # which is fusing the second into the first
+    assert caught.value.details == {"stage": stage, "operator": position}
+    assert f"operator {position} ({b.operators[position].type})" in caught.value.message
+
+
+@pytest.mark.parametrize(("inside", "details"), [(True, {"operator": 1}), (False, {})])
+def test_an_internal_fault_is_not_laid_on_the_last_operator_of_a_loop_that_has_ended(monkeypatch, inside, details):
+    def plan_file(model, graphs, config):
+        for node in graphs[0].nodes:
+            assert not (inside and node.origin == 1)
+        raise KeyError
+
+    monkeypatch.setattr("compiler.pipeline.plan_file", plan_file)
+    with pytest.raises(CompilerError, match="schedule stage") as caught:
+        two_convolutions()
+    assert caught.value.details == {"stage": "schedule", **details}
