@@ -64,14 +64,17 @@ def require_npu_work(model: Model, graphs: Mapping[int, Graph], config: Config) 
 
 
 def require_sound_cpu_operators(model: Model, graphs: Mapping[int, Graph]) -> None:
-    """Lowering has looked at what the NPU runs. The rest is handed on as it came, and would fail only on the board."""
+    """Lowering has looked at what the NPU runs. The rest is handed on as it came, and would fail only on the board.
+    An operator whose results nothing reads counts too: it shows damage, and no runtime would load the source."""
     for number, graph in graphs.items():
-        positions = sorted(node.origin for node in graph.nodes if isinstance(node, CpuOperator))
+        subgraph = model.subgraphs[number]
+        read = {index for operator in subgraph.operators for index in operator.inputs}.union(subgraph.outputs)
+        unused = {at for at, operator in enumerate(subgraph.operators) if read.isdisjoint(operator.outputs)}
+        positions = sorted(unused.union(node.origin for node in graph.nodes if isinstance(node, CpuOperator)))
         if not positions:
             continue
         from compiler.reference.forms import form_fault  # most models leave nothing to the CPU
 
-        subgraph = model.subgraphs[number]
         unsettled = _unsettled(subgraph) if number in model.entry_points else set(range(len(subgraph.tensors)))
         for position in positions:
             operator = subgraph.operators[position]

@@ -88,6 +88,13 @@ def test_one_among_sound_layers_is_found_too():
         compile_model(b.build(b.softmax(b.conv(b.input(MAP), 8), beta=0.0)), make_config())
 
 
+def test_one_that_nothing_reads_is_found_too():
+    b = ModelBuilder()
+    of("SIN", MAP, MAP)(b)
+    with pytest.raises(ModelError, match=r"Operator 0 \(SIN\) is malformed"):
+        compile_model(b.build(b.conv(b.input(MAP), 8)), make_config())
+
+
 def test_a_model_with_no_output_is_refused():
     b = ModelBuilder()
     b.conv(b.input(MAP), 8)

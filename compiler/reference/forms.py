@@ -38,7 +38,7 @@ _POSITIVE_OPTIONS = {
 _BROADCASTING = ARITHMETIC | names("""
     EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM NOT_EQUAL PRELU SELECT_V2
 """)
-_EIGHT_BITS = ("INT8", "UINT8")
+_HEADROOM_BITS = {"INT8": 19, "UINT8": 19, "INT16": 14}  # by which a sum's scale may be finer than its inputs'
 
 
 def form_fault(node: Node, shapes_hold: bool = True) -> str | None:
@@ -62,15 +62,20 @@ def _options(node: Node) -> Faults:
 def _scales(node: Node) -> Faults:
     """The runtimes abort on a multiplier that is on the wrong side of 1."""
     kind, tensors = node.operator.type, (*node.inputs, *node.outputs)
-    if kind not in ("ADD", "SOFTMAX", "SUB") or node.input(0).type not in _EIGHT_BITS:
+    if kind not in ("ADD", "SOFTMAX", "SUB") or node.input(0).type not in _HEADROOM_BITS:
         return
     scales = [tensor.quantisation.scales[0] for tensor in tensors if tensor and tensor.quantisation]
     if len(scales) < len(tensors):
         return
-    if kind == "SOFTMAX" and not (product := node.option("beta") * scales[0]) > 2**-26:
+    bits = _HEADROOM_BITS[node.input(0).type]
+    if (
+        kind == "SOFTMAX"
+        and node.input(0).type != "INT16"
+        and not (product := node.option("beta") * scales[0]) > 2**-26
+    ):
         yield f"beta times its input's scale is {product:.3g}, and must be above 2^-26"
-    if kind != "SOFTMAX" and max(scales[:2]) >= 2**19 * scales[2]:
-        yield f"its output's scale is {scales[2]:.3g}, and must be above 2^-19 of its inputs' {max(scales[:2]):.3g}"
+    if kind != "SOFTMAX" and max(scales[:2]) >= 2**bits * scales[2]:
+        yield f"its output's scale is {scales[2]:.3g}, and must be above 2^-{bits} of its inputs' {max(scales[:2]):.3g}"
 
 
 def _shaped(tensor: Tensor) -> str:

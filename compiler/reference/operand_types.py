@@ -37,6 +37,7 @@ _ON_NUMBERS = (ARITHMETIC | POOLS) | names("""
     LOGISTIC LOG_SOFTMAX MEAN NEG PRELU REDUCE_PROD RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SEGMENT_SUM SIGN SIN
     SOFTMAX SQRT SQUARE SUM TANH UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM
 """)
+_MAY_REQUANTISE = names("ADD LOGISTIC MEAN MUL SOFTMAX SUB SUM TANH")
 _OF_ONE_TYPE = STABLEHLO_ARITHMETIC | names("FAKE_QUANT MATRIX_DIAG MATRIX_SET_DIAG ZEROS_LIKE")
 _ON_TRUTHS = names("LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_ALL REDUCE_ANY")
 # The positions of the activations, the weights and the bias.
@@ -86,7 +87,7 @@ def _demands(node: Node) -> Iterator[Demand]:
     if kind in _ON_NUMBERS:
         first = node.input(0)
         yield first, _NUMBERS
-        yield node.output, (*_NARROW, "INT32") if first.type in _NARROW else (first.type,)
+        yield node.output, (*_NARROW, "INT32") if first.type in _NARROW and kind in _MAY_REQUANTISE else (first.type,)
         if kind in ARITHMETIC:
             yield node.input(1), (first.type,)
     elif kind in _ON_TRUTHS:
@@ -125,6 +126,8 @@ def _weighted_demands(node: Node) -> Iterator[Demand]:
         yield from ((bias, _FLOATS), (node.output, _FLOATS))
         return
     yield weights, (source.type, *_NARROW, *_PACKED)
-    yield bias, _INDICES
-    changes_width = node.operator.type in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED") or is_product
-    yield node.output, (*_NARROW, "INT32", "INT64") if changes_width else (source.type,)
+    yield bias, _INDICES if source.type == "INT16" else ("INT32", "INT64")
+    if is_product or node.operator.type == "FULLY_CONNECTED":
+        yield node.output, (*_NARROW, "INT32", "INT64")
+    else:
+        yield node.output, _NARROW if node.operator.type in ("CONV_2D", "DEPTHWISE_CONV_2D") else (source.type,)
