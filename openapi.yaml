@@ -1153,6 +1153,12 @@ components:
             type: string
           type: array
           title: Warnings
+        config_warnings:
+          items:
+            type: string
+          type: array
+          title: Config Warnings
+          description: Those of `warnings` that are about the config. The report has the rest.
         error:
           anyOf:
           - $ref: '#/components/schemas/Problem'
@@ -1179,6 +1185,7 @@ components:
       - cached
       - summary
       - warnings
+      - config_warnings
       - error
       - artifacts
       title: Job

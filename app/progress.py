@@ -7,22 +7,12 @@ import time
 from itertools import cycle
 from typing import Self
 
+from app.stages import DOINGS
 from worker.text import printable
 
 _QUIET_SECONDS = 0.4  # quicker work would only flicker
 _FRAME_SECONDS = 0.1
 _CLEAR_LINE = "\r\x1b[K"
-_DOINGS = {
-    "queued": "Waiting for a worker",
-    "read": "Reading the model",
-    "fold": "Folding constants",
-    "lower": "Mapping operators to the NPU",
-    "optimise": "Optimising the graph",
-    "schedule": "Planning time and memory",
-    "emit": "Writing the commands",
-    "verify": "Verifying in the simulator",
-    "report": "Writing the reports",
-}
 
 
 class Progress:
@@ -34,7 +24,7 @@ class Progress:
         self._painter = threading.Thread(target=self._paint, daemon=True)
 
     def show(self, stage: str) -> None:
-        self._doing = _DOINGS.get(stage) or printable(stage)
+        self._doing = DOINGS.get(stage) or printable(stage)
 
     def __enter__(self) -> Self:
         if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":

@@ -36,6 +36,22 @@ class Receipt:
     is_repeat: bool = False  # of an earlier request with the same idempotency key
 
 
+def find_model(jobs: Jobs, owner: str, idempotency_key: str | None, model_id: str) -> ModelRecord:
+    """A request that is sent again may name a model that has gone since. Its job knows enough of that model to tell a
+    repeat, and anything but a repeat is still refused, as `submit` looks for the model again."""
+    try:
+        return jobs.models.find(owner, model_id)
+    except RefusalError:
+        entry = idempotency_key and jobs.redis.get(database.IDEMPOTENCY.format(digest(owner, idempotency_key)))
+        earlier = jobs.get(owner, database.text(entry)) if entry else None
+        if earlier is None or earlier.model_id != model_id:
+            raise
+    name, created_at = earlier.model_name, earlier.created_at
+    return ModelRecord(
+        id=model_id, owner=owner, created_at=created_at, name=name, sha256=earlier.model_sha256, bytes=0, key=""
+    )
+
+
 def submit(jobs: Jobs, owner: str, submission: Submission, queue_depth: int) -> Receipt:
     """On return the job is on disk, and will come to an end whatever dies."""
     intake = _Intake(jobs, owner, submission, queue_depth)
@@ -75,6 +91,8 @@ class _Intake:
             compiler_version=VERSION,
             model_sha256=model_sha256,
             model_name=submission.model_name,
+            model_id=None if isinstance(model, bytes) else model.id,
+            config_warnings=list(submission.resolved.warnings),
             labels=submission.labels,
             warnings=list(submission.resolved.warnings),
             idempotency_digest=key and digest(owner, key),

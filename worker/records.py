@@ -80,6 +80,8 @@ class RunRecord(Compilation):
 class JobRecord(Compilation):
     run: str | None = None  # a job with none, such as a cancelled one, holds its own state
     model_name: str | None = None
+    model_id: str | None = None  # if the request gave one in place of a file
+    config_warnings: list[str] = field(default_factory=list)  # those of `warnings` that are not its run's
     labels: dict[str, str] = field(default_factory=dict)
     cached: bool = False
     steps_skipped: int = 0  # a job that found its run finished went through none of its steps

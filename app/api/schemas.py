@@ -44,6 +44,9 @@ class Job(BaseModel):
         description="The main figures, once there are reports. Cycles are estimates."
     )
     warnings: list[str]
+    config_warnings: list[str] = Field(
+        description="Those of `warnings` that are about the config. The report has the rest."
+    )
     error: Problem | None
     artifacts: dict[str, Artifact] = Field(
         description="By file name: all on success, and the reports if `require` is missed."

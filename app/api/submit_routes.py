@@ -16,7 +16,7 @@ from app.api.schemas import Job, job_url, public_job
 from app.api.submission import REQUEST_BODY, read_submission
 from app.api.waiting import wait_for_end
 from worker.artifacts import BINARY, MODEL
-from worker.intake import Receipt, submit
+from worker.intake import Receipt, find_model, submit
 from worker.problems import Problem, problem
 from worker.records import JobRecord
 
@@ -85,7 +85,9 @@ async def _submit(request: Request, backend: Backend, owner: str, key: str) -> R
     async with open_form(request) as form:
 
         def read_and_submit() -> Receipt:
-            submission = read_submission(form, backend.limits, partial(backend.jobs.models.find, owner), key or None)
+            submission = read_submission(
+                form, backend.limits, partial(find_model, backend.jobs, owner, key), key or None
+            )
             return submit(backend.jobs, owner, submission, backend.limits.queue_depth)
 
         return await backend.transfer(read_and_submit)

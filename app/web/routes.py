@@ -1,7 +1,11 @@
 """Serves the page's files. They hold nothing secret, and need no key."""
 
+import json
+
 from fastapi import APIRouter, Request, Response
 from starlette.staticfiles import StaticFiles
+
+from app.stages import DOINGS
 
 _POLICY = (
     "default-src 'none'",
@@ -27,6 +31,11 @@ router = APIRouter(include_in_schema=False)
 @router.api_route("/", methods=["GET", "HEAD"])
 async def get_page(request: Request) -> Response:
     return await get_static_file(request, "index.html")
+
+
+@router.api_route("/static/stages.js", methods=["GET", "HEAD"])
+async def get_stages() -> Response:
+    return Response(f"export const STAGES = {json.dumps(DOINGS)};\n", headers=_HEADERS, media_type="text/javascript")
 
 
 @router.api_route("/static/{name}", methods=["GET", "HEAD"])

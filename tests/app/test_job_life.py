@@ -236,6 +236,20 @@ def test_a_model_is_uploaded_once_and_compiled_by_id(client):
     assert_problem(post(client, "/v1/models", optimise="size"), 422, "invalid_request", "optimise")
 
 
+def test_a_request_sent_again_gets_its_job_though_its_model_has_gone(client):
+    def send(model_id, key="once", **fields):
+        return submit(client, headers={"Idempotency-Key": key}, model=None, model_id=model_id, **fields)
+
+    model_id = post(client, "/v1/models").json()["id"]
+    first = send(model_id)
+    assert client.delete(f"/v1/models/{model_id}").status_code == 204
+    again = send(model_id)
+    assert (again.json()["id"], again.headers["idempotent-replayed"]) == (first.json()["id"], "true")
+    assert_problem(send(model_id, optimise="size"), 422, "idempotency_key_reused")
+    for response in (send(model_id, key="another"), send("0" * 32)):
+        assert_problem(response, 404, "model_not_found")
+
+
 def test_samples_reach_the_compiler(client):
     def verification(**fields):
         return client.get(f"{post(client, **fields).headers['location']}/artifacts/verification.json").json()

@@ -118,6 +118,21 @@ def test_upload_progress_report_download_reload_and_delete(browser, service, key
         assert service.jobs(key) == []
 
 
+def test_each_warning_is_shown_once(browser, service, key):
+    with watched_page(browser, service.url) as page:
+        sign_in(page, key)
+        choose(page)
+        drop(page, ("partial.json", b'{"cpu_operators": "all"}'))
+        button(page, "Compile").click()
+        expect_report(page)
+        [job] = service.jobs(key)
+        above = page.locator("#job-warnings li").all_text_contents()
+        within = page.frame_locator("iframe").locator("#warnings li").all_text_contents()
+        assert above
+        assert within
+        assert above + within == job["warnings"]
+
+
 def test_each_failure_is_shown_with_its_cure_and_the_form_is_kept(browser, service, key, tmp_path):
     with watched_page(browser, service.url, refusals=[422, 413, 422, 404]) as page:
         sign_in(page, key)

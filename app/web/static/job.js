@@ -3,21 +3,11 @@
 import { absolute, cancelJob, deleteJob, getArtifact, getLinks, isFinished } from "./api.js";
 import { byId, element, save, tell, whileBusy } from "./dom.js";
 import { follow } from "./follow.js";
+import { STAGES } from "./stages.js";
 import { capitalised, dotted, nameOf, secondsBetween, size } from "./wording.js";
 
 const REPORT = "report.html";
 const MAIN_FILES = { "model.tflite": "Download model", "firmware.zip": "Firmware bundle" };
-const STAGES = {
-  queued: "Waiting for a worker",
-  read: "Reading the model",
-  fold: "Folding constants",
-  lower: "Mapping operators to the NPU",
-  optimise: "Optimising the graph",
-  schedule: "Planning time and memory",
-  emit: "Writing the commands",
-  verify: "Verifying in the simulator",
-  report: "Writing the reports",
-};
 
 let watching = new AbortController();
 let shown = null;
@@ -98,8 +88,9 @@ function render(job) {
   renderStages(job, stage);
   tell("job-error", job.status === "failed" ? job.error?.detail : null);
   tell("job-trouble", null);
-  byId("job-warnings").replaceChildren(...job.warnings.map((warning) => element("li", {}, warning)));
-  byId("job-warnings").hidden = job.warnings.length === 0;
+  const warnings = job.artifacts[REPORT] ? job.config_warnings : job.warnings; // the report shows the others
+  byId("job-warnings").replaceChildren(...warnings.map((warning) => element("li", {}, warning)));
+  byId("job-warnings").hidden = warnings.length === 0;
   if (isFinished(job) && document.activeElement === byId("cancel")) byId("job-name").focus();
   byId("cancel").hidden = isFinished(job);
   byId("delete").hidden = !isFinished(job);
