@@ -1,6 +1,5 @@
 """Where a feature map's elements lie. Every box of a map is a few strided pieces, which NumPy can view in place."""
 
-from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -8,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.records import record
+from compiler.sim.pieces import BRICK, Axes, Shape, Tiling
 
-BRICK = 16  # channels
-Shape = tuple[int, int, int]  # height, width, depth
-Box = tuple[range, range, range]
+__all__ = ["BRICK", "LIMITS", "Bytes", "FeatureMap", "Piece", "Shape", "Span"]
+
 Bytes = NDArray[np.uint8]
 LIMITS = {
     np.dtype(f"{kind}{size}"): (low, low + 256**size - 1)
@@ -31,19 +30,8 @@ class Span(NamedTuple):
 class Piece(NamedTuple):
     origin: Shape  # of its first element, in the feature map
     address: int
-    shape: tuple[int, int, int, int]  # rows, columns, bricks, channels in a brick
-    strides: tuple[int, int, int, int]  # bytes; the last is the element's size
-
-    @property
-    def bounds(self) -> tuple[int, int]:
-        """The lowest address, and one past the highest."""
-        low, high = self.address, self.address + self.strides[3]
-        for count, stride in zip(self.shape, self.strides, strict=True):
-            if stride < 0:
-                low += (count - 1) * stride
-            else:
-                high += (count - 1) * stride
-        return low, high
+    shape: Axes
+    strides: Axes  # bytes; the last is the element's size
 
     def part_of(self, values: NDArray[Any]) -> NDArray[Any]:
         """The view of a whole map's values that this piece holds."""
@@ -78,9 +66,8 @@ class FeatureMap:
     tile_sizes: Shape  # height of tile 0, height of tile 1, width of tiles 0 and 2
     strides: Shape  # y, x and brick, in bytes
 
-    @property
-    def box(self) -> Box:
-        return range(self.shape[0]), range(self.shape[1]), range(self.shape[2])
+    def tiling(self) -> Tiling:
+        return Tiling(self.dtype.itemsize, self.is_bricked, self.bases, self.tile_sizes, self.strides)
 
     @property
     def reach(self) -> int:
@@ -90,52 +77,14 @@ class FeatureMap:
 
     @cached_property
     def pieces(self) -> tuple[Piece, ...]:
-        return tuple(self.pieces_of(self.box))
+        return tuple(map(Piece._make, self.tiling().pieces((0, 0, 0), self.shape)))
 
     @cached_property
     def spare_lanes(self) -> tuple[Piece, ...]:
         """The unused channels of the last brick, which a write may overwrite."""
-        rows, columns, channels = self.box
-        spare = range(channels.stop, channels.stop + -channels.stop % BRICK)
-        return tuple(self.pieces_of((rows, columns, spare))) if self.is_bricked else ()
-
-    def pieces_of(self, box: Box) -> Iterator[Piece]:
-        size = self.dtype.itemsize
-        stride_y, stride_x, stride_brick = self.strides
-        strides = (stride_y, BRICK * size, stride_brick, size) if self.is_bricked else (stride_y, stride_x, 0, size)
-        for rows, columns, corner in self._tiles(box[0], box[1], strides[0], strides[1]):
-            for channel, bricks, lanes in self._channel_runs(box[2]):
-                brick, lane = divmod(channel, BRICK) if self.is_bricked else (0, channel)
-                address = corner + brick * stride_brick + lane * size
-                shape = (len(rows), len(columns), bricks, lanes)
-                yield Piece((rows.start, columns.start, channel), address, shape, strides)
-
-    def _tiles(self, rows: range, columns: range, stride_y: int, stride_x: int) -> Iterator[tuple[range, range, int]]:
-        """The part of the rectangle in each tile, and the address of that part's corner."""
-        height0, height1, width0 = self.tile_sizes
-        left = range(columns.start, min(columns.stop, width0))
-        right = range(max(columns.start, width0), columns.stop)
-        for tile, part, x0, height in ((0, left, 0, height0), (1, right, width0, height1)):
-            if not part:
-                continue
-            across = (part.start - x0) * stride_x
-            if upper := range(rows.start, min(rows.stop, height)):
-                yield upper, part, self.bases[tile] + upper.start * stride_y + across
-            if lower := range(max(rows.start, height), rows.stop):
-                yield lower, part, self.bases[tile + 2] + (lower.start - height) * stride_y + across
-
-    def _channel_runs(self, channels: range) -> Iterator[tuple[int, int, int]]:
-        """First channel, bricks and channels in a brick: whole bricks go together, and a part of one goes alone."""
-        at = channels.start
-        while (left := channels.stop - at) > 0:
-            if not self.is_bricked:
-                bricks, lanes = 1, left
-            elif at % BRICK or left < BRICK:
-                bricks, lanes = 1, min(left, BRICK - at % BRICK)
-            else:
-                bricks, lanes = left // BRICK, BRICK
-            yield at, bricks, lanes
-            at += bricks * lanes
+        height, width, depth = self.shape
+        spare = -depth % BRICK if self.is_bricked else 0
+        return tuple(map(Piece._make, self.tiling().pieces((0, 0, depth), (height, width, spare)))) if spare else ()
 
     @cached_property
     def _moves(self) -> list[_Move]:

@@ -1,10 +1,7 @@
 """Legal block shapes, the SHRAM layout that they need, and the order in which blocks are worked on."""
 
-from collections.abc import Iterator
-from itertools import islice, product
-
 from compiler.npu.isa import Accumulator, Op, Upscale
-from compiler.sim.addressing import BRICK, Box, FeatureMap
+from compiler.sim.addressing import BRICK, FeatureMap, Shape
 from compiler.sim.limits import Violations
 from compiler.sim.operations import Kernel
 from compiler.sim.reach import Reach
@@ -14,13 +11,15 @@ from compiler.target.accelerators import BANK_BYTES, OUTPUT_BANKS, TABLE_BANKS, 
 # Vela's legacy core lets a kernel's first jobs read only this much of its window, in every softmax over
 # 1,000 classes. We infer that the hardware takes a larger kernel as several jobs.
 _LARGEST_JOB_WINDOW = (32, 64)
+Box = tuple[Shape, Shape]  # origin and shape
 
 
 def block_violations(kernel: Kernel, accelerator: Accelerator) -> Violations:
-    shape = "×".join(map(str, kernel.block))
-    if any(size % micro for size, micro in zip(kernel.block, accelerator.micro_block, strict=True)):
-        yield "block_shape", f"the block {shape} is no multiple of {'×'.join(map(str, accelerator.micro_block))}"
-    if kernel.block[2] < kernel.ofm.shape[2] and kernel.block[2] % BRICK:
+    (height, width, depth), micro = kernel.block, accelerator.micro_block
+    shape = f"{height}×{width}×{depth}"
+    if height % micro[0] or width % micro[1] or depth % micro[2]:
+        yield "block_shape", f"the block {shape} is no multiple of {'×'.join(map(str, micro))}"
+    if depth < kernel.ofm.shape[2] and depth % BRICK:
         yield "block_shape", f"the block {shape} splits the depth, so its own must be a multiple of 16"
 
     input_banks, top = _input_banks(kernel, accelerator), _top(kernel, accelerator)
@@ -74,36 +73,40 @@ def _accumulator_banks(kernel: Kernel, accelerator: Accelerator) -> int:
     return _double_buffer_banks(height * width * round_up(depth, 8) * (5 if is_wide else 4), granule)
 
 
-def _blocks(kernel: Kernel, count: int, backwards: bool = False) -> Iterator[Box]:
-    """The first or last few OFM blocks. Depth varies fastest, then columns, then rows."""
-    cuts = []
-    for length, step in zip(kernel.ofm.shape, kernel.block, strict=True):
-        starts = range(0, length, step)[:: -1 if backwards else 1][:count]
-        cuts.append([range(start, min(length, start + step)) for start in starts])
-    return islice(product(cuts[0], cuts[1], cuts[2]), count)
+class BlockOrder:
+    """Depth varies fastest, then columns, then rows."""
 
+    def __init__(self, kernel: Kernel) -> None:
+        (height, width, depth), (down, across, deep) = kernel.ofm.shape, kernel.block
+        self._kernel, self._across, self._deep = kernel, -(-width // across), -(-depth // deep)
+        self.count = -(-height // down) * self._across * self._deep
 
-def last_blocks(kernel: Kernel, count: int) -> list[Box]:
-    """The very last comes first."""
-    return list(_blocks(kernel, count, backwards=True))
+    def block(self, index: int) -> Box:
+        (height, width, depth), (down, across, deep) = self._kernel.ofm.shape, self._kernel.block
+        position, channel = index // self._deep, index % self._deep * deep
+        y, x = position // self._across * down, position % self._across * across
+        return (y, x, channel), (min(down, height - y), min(across, width - x), min(deep, depth - channel))
 
+    def job(self, index: int) -> list[tuple[FeatureMap, Box]]:
+        """What it reads, if there is such a job. A job is one block with one slice of the input's depth."""
+        kernel = self._kernel
+        step = kernel.job_depth if kernel.sums_channels else 0
+        block, part = divmod(index, -(-kernel.ifm.shape[2] // step)) if step else (index, 0)
+        if block >= self.count:
+            return []
+        (y, x, channel), (height, width, depth) = origin, shape = self.block(block)
+        if step:
+            channel, depth = part * step, min(step, kernel.ifm.shape[2] - part * step)
+        (top, rows), (left, columns) = self._read_by(0, y, height), self._read_by(1, x, width)
+        reads = [(kernel.ifm, ((top, left, channel), (rows, columns, depth)))]
+        if ifm2 := kernel.ifm2:  # along an axis that is broadcast, every block reads the one element
+            (y, height), (x, width), (channel, depth) = [
+                (0, 1) if ifm2.shape[axis] == 1 else (origin[axis], shape[axis]) for axis in (0, 1, 2)
+            ]
+            reads.append((ifm2, ((y, x, channel), (height, width, depth))))
+        return reads
 
-def first_jobs(kernel: Kernel, count: int) -> list[list[tuple[FeatureMap, Box]]]:
-    """What each of the first jobs reads. A job is one block with one slice of the input's depth."""
-    jobs, depth = [], kernel.ifm.shape[2]
-    for block in _blocks(kernel, count):
-        rows, columns = (_read_by(kernel, axis, block[axis]) for axis in (0, 1))
-        starts = range(0, depth, kernel.job_depth)[:count]
-        slices = [range(c, min(depth, c + kernel.job_depth)) for c in starts] if kernel.sums_channels else [block[2]]
-        for channels in slices:
-            jobs.append([(kernel.ifm, (rows, columns, channels))])
-            if kernel.ifm2:
-                y, x, c = (range(1) if size == 1 else cut for size, cut in zip(kernel.ifm2.shape, block, strict=True))
-                jobs[-1].append((kernel.ifm2, (y, x, c)))
-    return jobs[:count]
-
-
-def _read_by(kernel: Kernel, axis: int, outputs: range) -> range:
-    taps = min(kernel.window.extent[axis], _LARGEST_JOB_WINDOW[axis])
-    start, count = Reach(kernel.window, axis, kernel.ofm.shape[axis]).inputs(outputs.start, len(outputs), 0, taps)
-    return range(start, start + count)
+    def _read_by(self, axis: int, first: int, count: int) -> tuple[int, int]:
+        window = self._kernel.window
+        taps = min(window.extent[axis], _LARGEST_JOB_WINDOW[axis])
+        return Reach(window, axis, self._kernel.ofm.shape[axis]).inputs(first, count, 0, taps)

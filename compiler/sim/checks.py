@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import combinations
 
+from compiler.sim.accesses import accesses_of, region_violations
 from compiler.sim.blocks import block_violations
 from compiler.sim.contents import Contents
 from compiler.sim.faults import Finding
-from compiler.sim.footprints import accesses_of, region_violations
 from compiler.sim.hazards import Pipeline
 from compiler.sim.limits import Violations, misalignments, undefined_results
 from compiler.sim.operations import Dma, Kernel, Wait
@@ -43,12 +43,16 @@ def _stream_findings(npu: NpuOperator, accelerator: Accelerator, followed: dict[
     pipeline = Pipeline(accelerator, npu.regions)
     if contents := followed.get(npu.subgraph):
         contents.begin(npu)
+    # No address bears on these rules, so the stripes of a layer share a verdict.
+    firsts = [kernel for kernel in npu.stream.kernels if kernel.form == kernel.ordinal]
+    undefined = {kernel.form: list(undefined_results(kernel)) for kernel in firsts}
+    bad_blocks = {kernel.form: list(block_violations(kernel, accelerator)) for kernel in firsts}
     for operation in npu.stream.operations:
         if isinstance(operation, Wait):
             pipeline.wait(operation)
             continue
         accesses = accesses_of(operation, npu.regions)
-        found = list(undefined_results(operation)) if isinstance(operation, Kernel) else []
+        found = undefined[operation.form].copy() if isinstance(operation, Kernel) else []
         found += region_violations(accesses, npu.regions)
         if found:
             followed.pop(npu.subgraph, None)
@@ -58,11 +62,12 @@ def _stream_findings(npu: NpuOperator, accelerator: Accelerator, followed: dict[
             if contents:
                 contents.copy(accesses)
         else:
-            found += block_violations(operation, accelerator)
+            found += bad_blocks[operation.form]
             found += pipeline.start_kernel(operation, accesses)
             found += contents.compute(operation, accesses) if contents else ()
         found += misalignments(operation, accelerator)
-        yield from (Finding(rule, npu.ordinal, operation.offset, message) for rule, message in found)
+        for rule, message in found:
+            yield Finding(rule, npu.ordinal, operation.offset, message)
     if contents:
         yield from (Finding(rule, npu.ordinal, None, message) for rule, message in contents.at_end())
 

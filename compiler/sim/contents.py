@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler.sim.accesses import Accesses
 from compiler.sim.addressing import Bytes
-from compiler.sim.footprints import Accesses, Footprint
+from compiler.sim.footprints import Footprint
 from compiler.sim.limits import Violations
 from compiler.sim.operations import SHRAM, Kernel
 from compiler.sim.plan import BEFORE_FIRST, Plan, is_npu, real_inputs
@@ -28,6 +29,7 @@ class Contents:
         self._holes: dict[int, NDArray[np.bool_]] = {}  # several NPU operators may each write a part of one tensor
         self._npu: NpuOperator  # the one under way
         self._next_step = 0
+        self._sound: set[tuple[int, bytes | None, bytes | None]] = set()  # a form, with its weights and scales
         for index in plan.alive_after(BEFORE_FIRST):
             self._states_of(index)[:] = _COMPUTED
 
@@ -42,6 +44,7 @@ class Contents:
             for gap in self._plan.dead_after(step):
                 arena[gap.start : gap.stop] = _UNWRITTEN
         self._next_step = npu.index
+        self._sound.clear()
         np.minimum(arena, _INHERITED, out=arena)
         for memory, _, size_bytes, is_constant in npu.regions.values():
             if is_constant and memory not in self._states:
@@ -62,8 +65,9 @@ class Contents:
         return self._states[footprint.memory], self._values[footprint.memory]
 
     def _known(self, footprint: Footprint) -> bytes | None:
-        states, values = (array[footprint.start : footprint.stop] for array in self._arrays(footprint))
-        return values.tobytes() if (states == _KNOWN).all() else None
+        (states, values), start, stop = self._arrays(footprint), footprint.start, footprint.stop
+        is_known = states[start:stop].tobytes() == bytes((_KNOWN,)) * (stop - start)
+        return values[start:stop].tobytes() if is_known else None
 
     def copy(self, accesses: Accesses) -> None:
         """Copying a dead byte does no harm until something reads the copy, and DMAs round their lengths up."""
@@ -76,14 +80,24 @@ class Contents:
     def compute(self, kernel: Kernel, accesses: Accesses) -> list[tuple[str, str]]:
         found = []
         for read in accesses.reads:
-            if missing := sum(view.size - np.count_nonzero(view) for view in read.views(self._arrays(read)[0])):
+            if missing := read.count_zeros(self._arrays(read)[0]):
                 if read.region == SHRAM:
                     found.append(
                         ("table", f"{missing:,} bytes of the table were never loaded, or were since destroyed")
                     )
                 else:
                     found.append(("unwritten_read", f"{missing:,} bytes of the {read} hold no value"))
-        found += self._stream_violations(kernel, accesses)
+        table = kernel.activation.table
+        if table and (table.address - self._npu.regions[SHRAM].size_bytes + _TABLE_BYTES) % table.size_bytes:
+            cause = f"a table of {table.size_bytes:,} bytes must start at a multiple of that in the table banks"
+            found.append(("table", cause))
+        if kernel.weights or kernel.scales:
+            weights = self._known(accesses.streams[0]) if kernel.weights else None
+            scales = self._known(accesses.streams[bool(kernel.weights)]) if kernel.scales else None
+            if (key := (kernel.form, weights, scales)) not in self._sound:
+                found += (faults := list(self._stream_violations(kernel, weights, scales)))
+                if not faults:
+                    self._sound.add(key)
         states = self._arrays(accesses.written)[0]
         if accesses.clobbered is not accesses.written:
             accesses.clobbered.fill(states, _UNWRITTEN)
@@ -93,21 +107,18 @@ class Contents:
             self._states[SHRAM_MEMORY][accelerator.table_address :] = _UNWRITTEN
         return found
 
-    def _stream_violations(self, kernel: Kernel, accesses: Accesses) -> Violations:
+    def _stream_violations(self, kernel: Kernel, weights: bytes | None, scales: bytes | None) -> Violations:
         """Streams that the model computes as it runs are left to the machine."""
-        streams, table = {read.name: read for read in accesses.streams}, kernel.activation.table
-        if table and (table.address - self._npu.regions[SHRAM].size_bytes + _TABLE_BYTES) % table.size_bytes:
-            yield "table", f"a table of {table.size_bytes:,} bytes must start at a multiple of that in the table banks"
         try:
-            if kernel.weights and (data := self._known(streams["weight stream"])) is not None:
-                total = self._program.weight_cache.decode(data, kernel.weight_order).largest_sum
+            if weights is not None:
+                total = self._program.weight_cache.decode(weights, kernel.weight_order).largest_sum
                 if total > _MAX_WEIGHT_SUM:
                     yield "weight_stream", f"a channel's weights sum to {total:,} in size, over {_MAX_WEIGHT_SUM:,}"
         except WeightStreamError as error:
             yield "weight_stream", f"the weight stream is malformed: {error}"
         try:
-            if kernel.scales and (data := self._known(streams["scale stream"])) is not None:
-                decode_scales(data, kernel.ofm.shape[2])
+            if scales is not None:
+                decode_scales(scales, kernel.ofm.shape[2])
         except WeightStreamError as error:
             yield "scale_stream", f"the scale stream is malformed: {error}"
 

@@ -1,140 +1,154 @@
+# cython: infer_types=True, cdivision=True
 """The exact bytes that an operand touches, so that interleaved operands do not count as overlapping."""
-
-import math
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from compiler.records import record
-from compiler.sim.addressing import Bytes, FeatureMap, Piece, Span
-from compiler.sim.operations import SHRAM, Dma, Kernel
+from compiler.sim.addressing import Bytes
+from compiler.sim.operations import SHRAM
+from compiler.sim.pieces import Axes, Shape
 from compiler.sim.program import Extent
 
 
-class Lattice(NamedTuple):
+class _Lattice:
     """A piece as a set of bytes: strides positive and falling, the last one 1, and contiguous axes merged."""
 
     start: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-
-def _lattice(piece: Piece, base: int) -> Lattice:
-    axes = [(abs(stride), count) for count, stride in zip(piece.shape, piece.strides, strict=True) if count > 1]
-    shape, strides = [piece.strides[3]], [1]
-    for stride, count in sorted(axes):
-        if stride == shape[0] * strides[0]:
-            shape[0] *= count
-        else:
-            shape.insert(0, count)
-            strides.insert(0, stride)
-    return Lattice(base + piece.bounds[0], tuple(shape), tuple(strides))
-
-
-@record
-class Footprint:
-    name: str
-    region: int
-    memory: int | None  # None if the operator has no such region
-    start: int  # in the memory
     stop: int
-    lattices: tuple[Lattice, ...]
+    size_bytes: int
+    shape: list[int]
+    strides: list[int]
+    spans: list[int]  # of one step of each axis
+    is_nested: bool  # whether each step ends before the next begins
 
-    @property
-    def is_contiguous(self) -> bool:
-        return len(self.lattices) == 1 and len(self.lattices[0].shape) == 1
+    def repeat(self, count: int, stride: int) -> None:
+        span = self.stop - self.start
+        if stride == self.shape[0] * self.strides[0]:
+            self.shape[0] *= count
+        else:
+            self.shape, self.strides, self.spans = [count, *self.shape], [stride, *self.strides], [span, *self.spans]
+            self.is_nested = self.is_nested and stride >= span
+        self.stop, self.size_bytes = self.stop + (count - 1) * stride, self.size_bytes * count
 
-    def views(self, memory: Bytes, origin: int = 0) -> Iterator[Bytes]:
-        """Its bytes, in an array that has one element for each address from `origin` on."""
-        for start, shape, strides in self.lattices:
-            yield np.ndarray(shape, np.uint8, memory.data, start - origin, strides)
+    def first_from(self, address: int) -> int:
+        """Its first byte at or after an address within its bounds. It must be nested."""
+        step_start = self.start
+        for axis in range(len(self.shape) - 1):
+            stride, span = self.strides[axis], self.spans[axis]
+            step_start = address - (address - step_start) % stride
+            if address >= step_start + span:
+                return step_start + stride
+        return address
+
+    def meets(self, other: "_Lattice") -> bool:
+        """Each in turn skips to its next byte, until both stand on one."""
+        at, stop = max(self.start, other.start), min(self.stop, other.stop)
+        while at < stop:
+            own = self.first_from(at)
+            if own >= stop:
+                break
+            at = other.first_from(own)
+            if at == own:
+                return True
+        return False
+
+    def view(self, memory: Bytes, origin: int) -> Bytes:
+        if len(self.shape) == 1:
+            return memory[self.start - origin : self.stop - origin]
+        return np.ndarray(self.shape, np.uint8, memory, self.start - origin, self.strides)
+
+
+def _run(start: int, size_bytes: int) -> _Lattice:
+    run = _Lattice.__new__(_Lattice)
+    run.start, run.stop, run.size_bytes, run.is_nested = start, start + size_bytes, size_bytes, True
+    run.shape, run.strides, run.spans = [size_bytes], [1], [1]
+    return run
+
+
+class Footprint:
+    """Empty, until bytes are added."""
+
+    def __init__(self, name: str, region: int, regions: dict[int, Extent]) -> None:
+        extent = regions.get(region)
+        self.name, self.region = name, region
+        self.memory = None if extent is None else extent.memory  # None if the operator has no such region
+        self._base = 0 if extent is None else extent.start
+        self.start = self.stop = 0  # in the memory
+        self._size_bytes = 0  # a byte counts as often as it is touched
+        self._lattices: list[_Lattice] = []
+        self._is_nested = True
+
+    def with_run(self, address: int, size_bytes: int) -> "Footprint":
+        self._add(_run(self._base + address, size_bytes))
+        return self
+
+    def with_pieces(self, pieces: list[tuple[Shape, int, Axes, Axes]]) -> "Footprint":
+        for _, start, shape, strides in pieces:
+            axes = []
+            for axis in range(3):
+                count, stride = shape[axis], strides[axis]
+                if count > 1:
+                    start += min(stride, 0) * (count - 1)
+                    axes.append((abs(stride), count))
+            count, stride = shape[3], strides[3]
+            axes.sort()
+            lattice = _run(self._base + start, count * stride)
+            for stride, count in axes:
+                lattice.repeat(count, stride)
+            self._add(lattice)
+        return self
+
+    def _add(self, lattice: _Lattice) -> None:
+        self.start = min(self.start, lattice.start) if self._lattices else lattice.start
+        self.stop = max(self.stop, lattice.stop) if self._lattices else lattice.stop
+        self._size_bytes, self._is_nested = self._size_bytes + lattice.size_bytes, self._is_nested and lattice.is_nested
+        self._lattices.append(lattice)
 
     def fill(self, memory: Bytes, value: int, origin: int = 0) -> None:
-        for view in self.views(memory, origin):
-            view[...] = value
+        """`memory` has one element for each address from `origin` on."""
+        for lattice in self._lattices:
+            lattice.view(memory, origin)[...] = value
+
+    def count_zeros(self, memory: Bytes, origin: int = 0) -> int:
+        zeros = self._size_bytes
+        for lattice in self._lattices:
+            zeros -= int(np.count_nonzero(lattice.view(memory, origin)))
+        return zeros
 
     def overlaps(self, other: "Footprint") -> bool:
-        if self.memory != other.memory or max(self.start, other.start) >= min(self.stop, other.stop):
+        if max(self.start, other.start) >= min(self.stop, other.stop) or self.memory != other.memory:
             return False
-        if self.is_contiguous and other.is_contiguous:
-            return True
-        origin = min(self.start, other.start)
-        marks = np.zeros(max(self.stop, other.stop) - origin, np.uint8)
-        self.fill(marks, 1, origin)
-        return any(view.any() for view in other.views(marks, origin))
+        if not (self._is_nested and other._is_nested):
+            origin = min(self.start, other.start)
+            return other.count_zeros(self._marks(origin, max(self.stop, other.stop)), origin) < other._size_bytes
+        for lattice in self._lattices:
+            for theirs in other._lattices:
+                if lattice.meets(theirs):
+                    return True
+        return False
 
-    @property
-    def size_bytes(self) -> int:
-        """A byte counts as often as it is touched."""
-        return sum(math.prod(lattice.shape) for lattice in self.lattices)
+    def overlaps_any(self, others: "list[Footprint]") -> "Footprint | None":
+        """The first that it overlaps."""
+        for other in others:
+            if self.overlaps(other):
+                return other
+        return None
 
     def overlaps_itself(self) -> bool:
-        if self.is_contiguous or self.size_bytes > self.stop - self.start:
-            return not self.is_contiguous
-        marks = np.zeros(self.stop - self.start, np.uint8)
-        self.fill(marks, 1, self.start)
-        return bool(np.count_nonzero(marks) < self.size_bytes)
+        if self._size_bytes > self.stop - self.start:
+            return True
+        if not self._is_nested:
+            return bool(np.count_nonzero(self._marks(self.start, self.stop)) < self._size_bytes)
+        for index in range(1, len(self._lattices)):
+            lattice = self._lattices[index]
+            for theirs in self._lattices[:index]:
+                if lattice.meets(theirs):
+                    return True
+        return False
+
+    def _marks(self, start: int, stop: int) -> Bytes:
+        marks = np.zeros(stop - start, np.uint8)
+        self.fill(marks, 1, start)
+        return marks
 
     def __str__(self) -> str:
         return f"{self.name} ({'SHRAM' if self.region == SHRAM else f'region {self.region}'})"
-
-
-def of_pieces(name: str, region: int, pieces: Iterable[Piece], regions: dict[int, Extent]) -> Footprint:
-    extent = regions.get(region)
-    lattices = tuple(_lattice(piece, extent.start if extent else 0) for piece in pieces)
-    stops = (start + 1 + sum((n - 1) * step for n, step in zip(*axes, strict=True)) for start, *axes in lattices)
-    start = min((lattice.start for lattice in lattices), default=0)
-    return Footprint(name, region, extent.memory if extent else None, start, max(stops, default=0), lattices)
-
-
-def of_span(name: str, span: Span, regions: dict[int, Extent]) -> Footprint:
-    extent = regions.get(span.region)
-    start = span.address + (extent.start if extent else 0)
-    lattices = (Lattice(start, (span.size_bytes,), (1,)),)
-    return Footprint(name, span.region, extent.memory if extent else None, start, start + span.size_bytes, lattices)
-
-
-@record
-class Accesses:
-    """What one operation reads and writes."""
-
-    maps: tuple[Footprint, ...]  # IFM and IFM2
-    streams: tuple[Footprint, ...]  # weights, scales, table; or a DMA's source
-    written: Footprint
-    clobbered: Footprint  # with the spare lanes of the last brick
-
-    @property
-    def reads(self) -> tuple[Footprint, ...]:
-        return self.maps + self.streams
-
-
-def accesses_of(operation: Kernel | Dma, regions: dict[int, Extent]) -> Accesses:
-    if isinstance(operation, Dma):
-        written = of_span("DMA destination", operation.destination, regions)
-        return Accesses((), (of_span("DMA source", operation.source, regions),), written, written)
-
-    def of_map(name: str, feature_map: FeatureMap, extra: tuple[Piece, ...] = ()) -> Footprint:
-        return of_pieces(name, feature_map.region, feature_map.pieces + extra, regions)
-
-    ofm, written = operation.ofm, of_map("OFM", operation.ofm)
-    spans = {"weight stream": operation.weights, "scale stream": operation.scales, "table": operation.activation.table}
-    return Accesses(
-        tuple(of_map(name, operand) for name, operand in zip(("IFM", "IFM2"), operation.inputs, strict=False)),
-        tuple(of_span(name, span, regions) for name, span in spans.items() if span),
-        written,
-        of_map("OFM", ofm, ofm.spare_lanes) if ofm.spare_lanes else written,
-    )
-
-
-def region_violations(accesses: Accesses, regions: dict[int, Extent]) -> Iterator[tuple[str, str]]:
-    """The hardware checks no bounds: a stray access reads or wrecks whatever lies there."""
-    for footprint in (*accesses.reads, accesses.clobbered):
-        extent = regions.get(footprint.region)
-        if extent is None:
-            yield "region_bounds", f"the {footprint} is in a region that the operator gives no pointer for"
-        elif footprint.start < extent.start or footprint.stop > extent.start + extent.size_bytes:
-            span = f"{footprint.start - extent.start:,} to {footprint.stop - extent.start:,}"
-            yield "region_bounds", f"the {footprint} spans bytes {span}, and the region has {extent.size_bytes:,}"
-        elif footprint is accesses.clobbered and extent.is_constant:
-            yield "constant_write", f"the {footprint} is written over constants"

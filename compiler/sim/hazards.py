@@ -1,18 +1,24 @@
 """Races. The NPU compares no addresses, so the stream alone must keep unfinished operations off each other's bytes."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
 from compiler.npu.isa import MAX_KERNEL_OPERATIONS, Op
+from compiler.records import entity
+from compiler.sim.accesses import Accesses, of_span
 from compiler.sim.addressing import FeatureMap, Span
-from compiler.sim.blocks import first_jobs, last_blocks
-from compiler.sim.footprints import Accesses, Footprint, of_pieces, of_span
-from compiler.sim.limits import Violations
+from compiler.sim.blocks import BlockOrder, Box
+from compiler.sim.footprints import Footprint
 from compiler.sim.operations import SHRAM, Dma, Kernel, Wait
 from compiler.sim.program import Extent
 from compiler.target.accelerators import BANK_BYTES, TABLE_BANKS, Accelerator
+
+
+@entity
+class _Issued:
+    operation: Kernel | Dma
+    accesses: Accesses
+    writes: list[Footprint]  # with the table's banks, if it works in them
 
 
 class Pipeline:
@@ -20,88 +26,86 @@ class Pipeline:
 
     def __init__(self, accelerator: Accelerator, regions: dict[int, Extent]) -> None:
         self._accelerator, self._regions = accelerator, regions
-        self._kernels: list[tuple[Kernel, Accesses]] = []
-        self._dmas: list[tuple[Dma, Accesses]] = []
-        self._table_banks = of_span(
-            "SHRAM use", Span(SHRAM, accelerator.table_address, TABLE_BANKS * BANK_BYTES), regions
-        )
+        self._kernels: list[_Issued] = []
+        self._dmas: list[_Issued] = []
+        table_banks = Span(SHRAM, accelerator.table_address, TABLE_BANKS * BANK_BYTES)
+        self._table_banks = of_span("SHRAM use", table_banks, regions)
 
     def wait(self, wait: Wait) -> None:
         _keep_last(self._dmas if wait.op is Op.DMA_WAIT else self._kernels, wait.unfinished)
 
     def start_dma(self, dma: Dma, accesses: Accesses) -> list[tuple[str, str]]:
         _keep_last(self._dmas, self._accelerator.max_dmas - 1)
-        found = [*self._unawaited(dma, accesses, self._dmas), *self._unawaited(dma, accesses, self._kernels)]
+        issued = _Issued(dma, accesses, [accesses.clobbered])
+        found = _unawaited(issued, self._dmas) + _unawaited(issued, self._kernels)
         if accesses.written.overlaps(accesses.reads[0]):
             found.append(("overlap", "the DMA's source and destination overlap"))
         if dma.destination.region == SHRAM and dma.destination.address < self._accelerator.table_address:
             found.append(("table", "the DMA writes to SHRAM below the tables, where kernel operations work"))
-        self._dmas.append((dma, accesses))
+        self._dmas.append(issued)
         return found
 
     def start_kernel(self, kernel: Kernel, accesses: Accesses) -> list[tuple[str, str]]:
         _keep_last(self._kernels, MAX_KERNEL_OPERATIONS - 1)
-        found = [*self._unawaited(kernel, accesses, self._dmas), *self._inner_overlaps(kernel, accesses)]
-        for previous, earlier in self._kernels:
+        issued = _Issued(kernel, accesses, [accesses.clobbered])
+        if self._takes_table_banks(kernel):
+            issued.writes.append(self._table_banks)
+        found = _unawaited(issued, self._dmas) if self._dmas else []
+        if accesses.clobbered.overlaps_any(accesses.reads):
+            found += self._overwritten_inputs(kernel, accesses)
+        if accesses.written.overlaps_itself():
+            found.append(("overlap", "two elements of the OFM share an address"))
+        for earlier in self._kernels:
             for stream in accesses.streams:
-                if stream.overlaps(earlier.clobbered):
-                    found.append(
-                        ("missing_wait", f"the previous operation writes the {stream}; KERNEL_WAIT 0 is needed")
-                    )
-            if kernel.blockdep > (safe := self._safe_blockdep(kernel, accesses, previous, earlier)):
+                if stream.overlaps(earlier.accesses.clobbered):
+                    cause = f"the previous operation writes the {stream}"
+                    found.append(("missing_wait", f"{cause}; KERNEL_WAIT 0 is needed"))
+            if kernel.blockdep and kernel.blockdep > (safe := self._safe_blockdep(kernel, accesses, earlier)):
                 cause = f"BLOCKDEP is {kernel.blockdep}, and above {safe} it races with the operation"
-                found.append(("block_dependency", f"{cause} at 0x{previous.offset:06x}"))
-        self._kernels.append((kernel, accesses))
+                found.append(("block_dependency", f"{cause} at 0x{earlier.operation.offset:06x}"))
+        self._kernels.append(issued)
         return found
 
-    def _writes(self, operation: Kernel | Dma, accesses: Accesses) -> list[Footprint]:
-        return [accesses.clobbered, *([self._table_banks] if self._takes_table_banks(operation) else [])]
+    def _takes_table_banks(self, kernel: Kernel) -> bool:
+        return self._accelerator.shares_table_banks and not kernel.activation.table
 
-    def _takes_table_banks(self, operation: Kernel | Dma) -> bool:
-        return isinstance(operation, Kernel) and self._accelerator.shares_table_banks and not operation.activation.table
-
-    def _unawaited(
-        self, operation: Kernel | Dma, accesses: Accesses, pending: Sequence[tuple[Kernel | Dma, Accesses]]
-    ) -> Violations:
-        writes = self._writes(operation, accesses)
-        for later, (other, theirs) in enumerate(pending[::-1]):
-            their_writes = self._writes(other, theirs)
-            pairs = [(mine, their) for mine in writes for their in (*theirs.reads, *their_writes)]
-            pairs += [(mine, their) for mine in accesses.reads for their in their_writes]
-            for mine, their in pairs:
-                if mine.overlaps(their):
-                    cure = f"{'DMA' if isinstance(other, Dma) else 'KERNEL'}_WAIT {later} is needed"
-                    yield "missing_wait", f"the {mine} meets the {their.name} of 0x{other.offset:06x}; {cure}"
-                    break
-
-    def _safe_blockdep(self, kernel: Kernel, accesses: Accesses, previous: Kernel, earlier: Accesses) -> int:
+    def _safe_blockdep(self, kernel: Kernel, accesses: Accesses, earlier: _Issued) -> int:
         """Job i may be fetched while the last BLOCKDEP − i blocks of the previous operation are unwritten."""
-        safe = kernel.blockdep
+        safe, previous, written = kernel.blockdep, earlier.operation, earlier.accesses.written
+        assert isinstance(previous, Kernel)
         if previous.activation.table and self._takes_table_banks(kernel):
             return 0
-        if not safe or not any(operand.overlaps(earlier.written) for operand in accesses.maps):
+        if not written.overlaps_any(accesses.maps):
             return safe
-        ofm = previous.ofm
-        blocks = [of_pieces("", ofm.region, ofm.pieces_of(box), self._regions) for box in last_blocks(previous, safe)]
-        for i, job in enumerate(first_jobs(kernel, safe)):
-            reads = [of_pieces("", operand.region, operand.pieces_of(box), self._regions) for operand, box in job]
-            for j, block in enumerate(blocks):
-                if i + j < safe and any(read.overlaps(block) for read in reads):
+        jobs, blocks = BlockOrder(kernel), BlockOrder(previous)
+        last_blocks: list[Footprint] = []  # the very last comes first
+        for i in range(safe):
+            if i >= safe:
+                break
+            reads = [self._of_box(operand, box) for operand, box in jobs.job(i)]
+            for j in range(min(safe - i, blocks.count) if written.overlaps_any(reads) else 0):
+                if j == len(last_blocks):
+                    last_blocks.append(self._of_box(previous.ofm, blocks.block(blocks.count - 1 - j)))
+                if last_blocks[j].overlaps_any(reads):
                     safe = i + j
+                    break
         return safe
 
-    def _inner_overlaps(self, kernel: Kernel, accesses: Accesses) -> Violations:
+    def _of_box(self, operand: FeatureMap, box: Box) -> Footprint:
+        return Footprint("", operand.region, self._regions).with_pieces(operand.tiling().pieces(*box))
+
+    def _overwritten_inputs(self, kernel: Kernel, accesses: Accesses) -> list[tuple[str, str]]:
         """An output may lie over an input only element for element, and only where each depends on that one alone."""
-        window = kernel.window
+        window, inputs = kernel.window, kernel.inputs
         mixes_channels = kernel.sums_channels and kernel.ifm.shape[2] > 1
         is_pointwise = not (kernel.weights or mixes_channels or window.upscale or window.is_padded)
         is_pointwise = is_pointwise and window.extent == window.stride == (1, 1)
-        for i, read in enumerate(accesses.reads):
-            in_place = i < len(kernel.inputs) and is_pointwise and self._same_addresses(kernel.inputs[i], kernel.ofm)
-            if not in_place and accesses.clobbered.overlaps(read):
-                yield "overlap", f"the OFM overlaps the {read}, and not element for element"
-        if accesses.written.overlaps_itself():
-            yield "overlap", "two elements of the OFM share an address"
+        return [
+            ("overlap", f"the OFM overlaps the {read}, and not element for element")
+            for i, read in enumerate(accesses.reads)
+            if accesses.clobbered.overlaps(read)
+            and not (i < len(inputs) and is_pointwise and self._same_addresses(inputs[i], kernel.ofm))
+        ]
 
     def _same_addresses(self, a: FeatureMap, b: FeatureMap) -> bool:
         first, second = self._regions[a.region], self._regions[b.region]
@@ -114,8 +118,27 @@ class Pipeline:
         return bool(np.array_equal(_addresses(a, first.start), _addresses(b, second.start)))
 
 
-def _keep_last(pending: list[tuple[Kernel, Accesses]] | list[tuple[Dma, Accesses]], count: int) -> None:
-    del pending[: max(0, len(pending) - count)]
+def _keep_last(pending: list[_Issued], count: int) -> None:
+    if len(pending) > count:
+        del pending[: len(pending) - count]
+
+
+def _unawaited(issued: _Issued, pending: list[_Issued]) -> list[tuple[str, str]]:
+    found = []
+    for later, other in enumerate(pending[::-1]):
+        if clash := _clash(issued.writes, other.accesses.reads + other.writes) or _clash(
+            issued.accesses.reads, other.writes
+        ):
+            cure = f"{'DMA' if isinstance(other.operation, Dma) else 'KERNEL'}_WAIT {later} is needed"
+            found.append(("missing_wait", f"{clash} of 0x{other.operation.offset:06x}; {cure}"))
+    return found
+
+
+def _clash(these: list[Footprint], those: list[Footprint]) -> str | None:
+    for mine in these:
+        if theirs := mine.overlaps_any(those):
+            return f"the {mine} meets the {theirs.name}"
+    return None
 
 
 def _addresses(operand: FeatureMap, base: int) -> NDArray[np.int64]:

@@ -96,29 +96,30 @@ def _activation_faults(kernel: Kernel) -> Iterator[str]:
 
 
 def misalignments(operation: Kernel | Dma, accelerator: Accelerator) -> Violations:
+    needs: list[tuple[str, int, int]] = []
     if isinstance(operation, Dma):
         source, destination = operation.source, operation.destination
-        needs = [] if accelerator.is_u65 else [("DMA source", source.address, 16)]
+        if not accelerator.is_u65:
+            needs.append(("DMA source", source.address, 16))
         if destination.region == SHRAM or not accelerator.is_u65:
             needs += ("DMA destination", destination.address, 16), ("DMA length", source.size_bytes, 16)
     else:
-        maps = {"IFM": operation.ifm, "IFM2": operation.ifm2, "OFM": operation.ofm}
-        needs = [need for name, operand in maps.items() if operand for need in _alignment_needs(name, operand)]
+        for name, operand in (("IFM", operation.ifm), ("IFM2", operation.ifm2), ("OFM", operation.ofm)):
+            if operand:
+                needs += _alignment_needs(name, operand)
         for name, span in (("weight", operation.weights), ("scale", operation.scales)):
-            if span:
+            if span and (span.address % 16 or span.size_bytes % 16):
                 needs += (f"{name} base", span.address, 16), (f"{name} length", span.size_bytes, 16)
     for name, value, multiple in needs:
         if value % multiple:
             yield "alignment", f"the {name} is {value}, which is no multiple of {multiple}"
 
 
-def _alignment_needs(name: str, operand: FeatureMap) -> Iterator[tuple[str, int, int]]:
-    multiple = 16 if operand.is_bricked else operand.dtype.itemsize
-    for piece in operand.pieces:
-        if piece.origin[2] == 0:
-            yield f"{name} base", piece.address, multiple
-    yield f"{name} row stride", operand.strides[0], multiple
-    if operand.is_bricked:
-        yield f"{name} brick stride", operand.strides[2], multiple
-    else:
-        yield f"{name} column stride", operand.strides[1], multiple
+def _alignment_needs(name: str, operand: FeatureMap) -> list[tuple[str, int, int]]:
+    """None if all its registers are aligned, whichever tiles are in use."""
+    (y, x, brick), (base0, base1, base2, base3) = operand.strides, operand.bases
+    multiple, inner, stride = (16, "brick", brick) if operand.is_bricked else (operand.dtype.itemsize, "column", x)
+    if not (base0 | base1 | base2 | base3 | y | stride) % multiple:
+        return []
+    bases = [(f"{name} base", piece.address, multiple) for piece in operand.pieces if piece.origin[2] == 0]
+    return [*bases, (f"{name} row stride", y, multiple), (f"{name} {inner} stride", stride, multiple)]

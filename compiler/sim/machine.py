@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.errors import InputError
+from compiler.sim.accesses import accesses_of, region_violations
 from compiler.sim.addressing import Bytes
 from compiler.sim.faults import Finding, NpuFault
-from compiler.sim.footprints import accesses_of, region_violations
 from compiler.sim.kernels import Evaluator
 from compiler.sim.limits import undefined_results
 from compiler.sim.operations import SHRAM, Dma, Kernel, Wait

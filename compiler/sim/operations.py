@@ -75,6 +75,7 @@ class Kernel:
     input2_start: int
     accumulator_start: int
     blockdep: int
+    form: int  # the first kernel operation of the stream that differs only in addresses, tiles and BLOCKDEP
 
     @property
     def name(self) -> str:

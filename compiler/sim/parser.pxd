@@ -22,12 +22,18 @@ cdef class Parser:
     cdef Commands _commands
     cdef object _accelerator, _npu_operator, _table_address, _registers
     cdef list _read_unset
+    cdef bytearray _form_bytes
+    cdef long long[::1] _form
+    cdef dict _forms
     cdef int64_t _address_bits, _kernel_count
 
     cdef _reject(self, rule, message)
 
     @cython.locals(plain=tuple, write=tuple, complaints=tuple, param_bits=int, payload_bits=int)
     cdef bint _write(self, int64_t code, int64_t param, int64_t payload) except -1
+
+    @cython.locals(number=Py_ssize_t)
+    cdef _set(self, name, int64_t value)
 
     cdef _play(self, int64_t code, int64_t param)
     cdef int64_t _get(self, name) except -1

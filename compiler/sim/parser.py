@@ -14,6 +14,7 @@ from compiler.sim.faults import Finding
 from compiler.sim.operations import SHRAM, UNARY_MODES, Dma, Kernel, Operation, Wait, Window
 from compiler.sim.reach import Reach
 from compiler.sim.register_values import (
+    FORM_REGISTERS,
     PLAIN_REGISTERS,
     activation_of,
     address_bits,
@@ -98,6 +99,9 @@ class Parser:
         self._read_unset: list[str] = []
         self._registers = _Registers(self._read_unset)
         self._kernel_count = 0
+        self._form_bytes = bytearray(8 * len(FORM_REGISTERS))
+        self._form = memoryview(self._form_bytes).cast("q")
+        self._forms: dict[object, int] = {}
 
     def run(self) -> None:
         commands = self._commands
@@ -120,14 +124,20 @@ class Parser:
         if (plain := PLAIN_REGISTERS.get(code)) is not None:
             name, param_bits, payload_bits = plain
             if not (param >> param_bits or payload >> payload_bits):
-                self._registers[name] = param << 32 | payload if payload_bits else param
+                self._set(name, param << 32 | payload if payload_bits else param)
                 return True
         if (write := read_write(code, param, payload, self._accelerator.is_u65)) is None:
             return False
-        name, self._registers[write[0]], complaints = write
+        name, value, complaints = write
+        self._set(name, value)
         for complaint in complaints:
             self._reject("field_range", name + complaint)
         return True
+
+    def _set(self, name: str, value: int) -> None:
+        self._registers[name] = value
+        if (number := FORM_REGISTERS.get(name, -1)) >= 0:
+            self._form[number] = value
 
     def _play(self, code: int, param: int) -> None:
         op = _OPS.get(code)
@@ -246,6 +256,7 @@ class Parser:
             registers["IFM2_IB_START"] if ifm2 else 0,
             registers["AB_START"],
             registers["BLOCKDEP"],
+            self._forms.setdefault((op, mode, bytes(self._form_bytes)), self._kernel_count),
         )
 
 

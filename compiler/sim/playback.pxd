@@ -7,9 +7,16 @@ from compiler.sim.engines cimport Channel, Engines, Task
 cdef double _FIXED_REFILL_CYCLES
 
 @cython.final
+cdef class _Demand:
+    cdef Cost cost
+    cdef double refill_cycles
+    cdef list transfers, bursts
+
+@cython.final
 cdef class Playback:
     cdef object _accelerator
     cdef list _channels, _reading, _writing, _burst_bytes, _macs, _moved
+    cdef dict _demands
     cdef Channel _commands
     cdef Engines _engines
     cdef int64_t _max_dmas, _fetched
@@ -25,7 +32,12 @@ cdef class Playback:
     @cython.locals(source=Channel)
     cdef _issue_dma(self, dma)
 
-    @cython.locals(source=Channel, output=Channel)
+    @cython.locals(demand=_Demand, exposed=double)
     cdef _issue_kernel(self, kernel)
+
+    @cython.locals(demand=_Demand, source=Channel, output=Channel)
+    cdef _Demand _demand(self, kernel)
+
+    cdef list _traffic(self, Cost cost, Channel output, list burst_bytes)
 
 cdef tuple _between(list before, list after)

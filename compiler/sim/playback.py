@@ -14,6 +14,15 @@ _LONGEST_BURST_BYTES = 1 << 40  # as good as any longer one, and fits a C intege
 _DMA_WAIT = Op.DMA_WAIT
 
 
+class _Demand:
+    """Of a kernel operation, on one target."""
+
+    cost: Cost
+    refill_cycles: float
+    transfers: list[tuple[Channel, float]]  # bytes
+    bursts: list[tuple[Channel, float]]
+
+
 class Playback:
     """For one target."""
 
@@ -33,6 +42,7 @@ class Playback:
         self._macs: list[int] = []
         self._moved = [self._totals()]  # at the start of each share, and at the end of the last
         self._fetched = 0
+        self._demands: dict[int, _Demand] = {}  # by form
         for operation in stream.operations:
             self._fetch_commands(operation.offset + 4)
             if isinstance(operation, Kernel):
@@ -93,24 +103,34 @@ class Playback:
         engines.start(engines.dmas, task)
 
     def _issue_kernel(self, kernel: Kernel) -> None:
-        engines, cost = self._engines, Cost(kernel, self._accelerator)
+        engines = self._engines
         engines.wait(engines.kernels, MAX_KERNEL_OPERATIONS - 1)
-        source, output = self._reading[kernel.ifm.region], self._writing[kernel.ofm.region]
-        first_job_cycles = cost.first_job_bytes / source.bytes_per_cycle
-        refill = source.latency + first_job_cycles + cost.drain_cycles + output.latency + _FIXED_REFILL_CYCLES
+        if (demand := self._demands.get(kernel.form)) is None:
+            demand = self._demands[kernel.form] = self._demand(kernel)
         # BLOCKDEP hides the refill behind the previous operation, but only behind as much of it as is left to run.
-        delay = refill * (_EXPOSED_REFILL[kernel.blockdep] if engines.kernels else 1)
-        task = Task(delay, cost.compute_cycles, cost.compute_bound)
-        task.earliest_start = engines.now + refill
-        for region, size_bytes in cost.reads():
-            task.move(self._reading[region], size_bytes)
-        task.move(output, cost.written())
-        if self._counts_bursts:
-            for region, bursts in cost.reads(self._burst_bytes):
-                task.wait_for(self._reading[region], bursts)
-            task.wait_for(output, cost.written(self._burst_bytes))
+        exposed = _EXPOSED_REFILL[kernel.blockdep] if engines.kernels else 1.0
+        task = Task(demand.refill_cycles * exposed, demand.cost.compute_cycles, demand.cost.compute_bound)
+        task.earliest_start = engines.now + demand.refill_cycles
+        for channel, size_bytes in demand.transfers:
+            task.move(channel, size_bytes)
+        for channel, bursts in demand.bursts:
+            task.wait_for(channel, bursts)
         engines.start(engines.kernels, task)
-        self._macs.append(cost.macs)
+        self._macs.append(demand.cost.macs)
+
+    def _demand(self, kernel: Kernel) -> _Demand:
+        demand, cost = _Demand.__new__(_Demand), Cost(kernel, self._accelerator)
+        source, output = self._reading[kernel.ifm.region], self._writing[kernel.ofm.region]
+        fetching = source.latency + cost.first_job_bytes / source.bytes_per_cycle
+        demand.cost, demand.refill_cycles = cost, fetching + cost.drain_cycles + output.latency + _FIXED_REFILL_CYCLES
+        demand.transfers = self._traffic(cost, output, None)
+        demand.bursts = self._traffic(cost, output, self._burst_bytes) if self._counts_bursts else []
+        return demand
+
+    def _traffic(self, cost: Cost, output: Channel, burst_bytes: list[int] | None) -> list[tuple[Channel, float]]:
+        traffic = [(self._reading[region], amount) for region, amount in cost.reads(burst_bytes)]
+        traffic.append((output, cost.written(burst_bytes)))
+        return traffic
 
 
 def _between(before: list[float], after: list[float]) -> tuple[Pair, Pair]:

@@ -37,6 +37,12 @@ PLAIN_REGISTERS = {
     for code, register in isa.REGISTERS_BY_CODE.items()
     if not (register.u65_only or register.name in isa.FIELDS or register.name in _VALUES)
 }
+# The registers that make up a kernel operation's form, numbered.
+_PLACING = ("BASE", "DMA0", "WIDTH0", "HEIGHT0", "HEIGHT1", "BLOCKDEP")
+FORM_REGISTERS = {
+    name: number
+    for number, name in enumerate(name for name in isa.REGISTERS if not any(part in name for part in _PLACING))
+}
 
 
 def address_bits(is_u65: bool) -> int:
