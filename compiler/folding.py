@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from compiler.lower.forced import kept_on_cpu
 from compiler.lower.partition import has_side_effects
 from compiler.reference.kernels import prepare_kernel
 from compiler.reference.node import Array, Node, Refusal
@@ -23,13 +24,10 @@ _MAX_WORK_BYTES = 256 << 20  # of all results together: a tiny file can ask for 
 
 
 def fold_constants(model: Model, config: Config) -> Model:
-    if config.cpu_operators == "all":
-        return model
     called = {callee for graph in model.subgraphs for callee in graph.callees}
     subgraphs = []
     for number, graph in enumerate(model.subgraphs):
-        kept = {entry for entry in config.cpu_operators if number == 0 or isinstance(entry, str)}
-        subgraphs.append(_Folder(graph, is_called=number in called).fold(kept))
+        subgraphs.append(_Folder(graph, is_called=number in called).fold(kept_on_cpu(graph, number, config)))
     return replace(model, subgraphs=tuple(subgraphs))
 
 
@@ -48,10 +46,10 @@ class _Folder:
         self._source_bytes = {index: values.nbytes for index, values in self._known.items()}  # stored, to give each
         self._work_bytes = 0
 
-    def fold(self, kept: set[str | int]) -> Subgraph:
+    def fold(self, kept: set[int]) -> Subgraph:
         tensors = list(self._graph.tensors)
         for position, operator in enumerate(self._graph.operators):
-            if {position, operator.type, operator.label} & kept or not (results := self._evaluate(operator)):
+            if position in kept or not (results := self._evaluate(operator)):
                 continue
             operands = () if operator.type in _READS_ONLY_SHAPES else set(operator.inputs) - {NO_TENSOR}
             source_bytes = sum(self._source_bytes[index] for index in operands)
@@ -64,11 +62,14 @@ class _Folder:
         return replace(self._graph, tensors=tuple(tensors))
 
     def _evaluate(self, operator: Operator) -> list[Array] | None:
+        is_known = all(index == NO_TENSOR or index in self._known for index in operator.inputs)
+        if not is_known and operator.type not in _READS_ONLY_SHAPES:
+            return None
         node = Node.of(self._graph, operator)
         if has_side_effects(operator, self._graph) or not all(tensor.size_bytes for tensor in node.outputs):
             return None
         only_shapes = operator.type in _READS_ONLY_SHAPES and all(map(self._has_fixed_shape, node.inputs))
-        if not only_shapes and not all(index == NO_TENSOR or index in self._known for index in operator.inputs):
+        if not only_shapes and not is_known:
             return None
         operands = [tensor for tensor in node.inputs if tensor]
         self._work_bytes += sum(tensor.size_bytes or 0 for tensor in (*node.outputs, *(operands * only_shapes)))

@@ -4,7 +4,7 @@ import json
 import sys
 from typing import Any
 
-from compiler.lower.table import OPERATORS
+from compiler.lower.table import OPERATORS, lowering_of
 from compiler.tflite.micro import BUILTIN_KERNELS
 
 # What `vela --supported-ops-report` lists for the Ethos-U55, in release 5.2.0.
@@ -83,7 +83,7 @@ def operator_list() -> list[dict[str, Any]]:
     return [
         {
             "name": name,
-            "constraints": [" ".join((each.__doc__ or "").split()) for each in OPERATORS[name].constraints],
+            "constraints": _constraints(name),
             "reference": _reference(name),
         }
         for name in sorted(OPERATORS)
@@ -106,6 +106,12 @@ def as_markdown() -> str:
         for entry in entries
     )
     return "".join([_INTRODUCTION.format(count=len(entries)), *rows, "\n## Constraints\n", *sections])
+
+
+def _constraints(name: str) -> list[str]:
+    lowering = lowering_of(name)
+    assert lowering is not None
+    return [" ".join((each.__doc__ or "").split()) for each in lowering.constraints]
 
 
 def _reference(name: str) -> str:

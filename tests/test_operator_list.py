@@ -1,10 +1,13 @@
+import pkgutil
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
+from compiler.lower import families
 from compiler.lower.table import OPERATORS
 from compiler.operator_list import VELA_OPERATORS, as_json, as_markdown, operator_list
 
@@ -14,6 +17,13 @@ ROOT = Path(__file__).parents[1]
 @pytest.mark.parametrize(("path", "make"), [("app/api/operators.json", as_json), ("docs/operators.md", as_markdown)])
 def test_the_committed_list_is_current(path, make):
     assert (ROOT / path).read_text("utf-8") == make(), "run `make operators`"
+
+
+def test_the_table_names_each_family_s_operators():
+    names = (module.name for module in pkgutil.iter_modules(families.__path__))
+    modules = {name: import_module(f"{families.__name__}.{name}") for name in names}
+    listed = {op: name for name, module in modules.items() for each in module.LOWERINGS for op in each.operators}
+    assert listed == OPERATORS
 
 
 def test_every_constraint_says_what_it_asks():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -33,6 +34,11 @@ def copy_volumes(copy: Copy) -> Iterator[Copy]:
         mirror = mirrors and mirrors.slice(repeating, done, count)
         yield from copy_volumes(replace(copy, source=part, target=target.slice(repeating, done, count), mirrors=mirror))
         done += count
+
+
+def operation_count(copy: Copy, most: int) -> int:
+    """Counted no further than `most`."""
+    return sum(1 for _ in islice(copy_volumes(copy), most))
 
 
 def copy_operations(copy: Copy) -> Iterator[Operation]:

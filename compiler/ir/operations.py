@@ -165,6 +165,9 @@ class Operation:
         """The same arithmetic on other views. Without `ifm2`, the second operand stays."""
         return self._on(ifm, ifm2, ofm, mirrors, self.window, self.filters)
 
+    def windowed(self, window: Window, filters: Filters | None) -> "Operation":
+        return self._on(self.ifm.view, None, self.ofm.view, self.mirrors, window, filters)
+
     def map_views(self, change: Callable[[View], View]) -> "Operation":
         ifm2 = change(self.ifm2.view) if isinstance(self.ifm2, Operand) else None
         return self.on(change(self.ifm.view), ifm2, change(self.ofm.view), self.mirrors)

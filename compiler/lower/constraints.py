@@ -14,15 +14,21 @@ def of_types(*dtypes: DType) -> Constraint:
 
     def constraint(site: Site) -> str | None:
         for tensor in site.feature_maps:
-            name = site.type_name(tensor)
-            if "float" in name:
-                return f"tensor {tensor.name!r} is {name}, and the NPU has no floating point: quantise it to int8"
             if tensor.dtype not in dtypes:
-                return f"tensor {tensor.name!r} is {name}, and the NPU takes {names} here: quantise it to one of those"
+                return float_fault(site, tensor) or (
+                    f"tensor {tensor.name!r} is {site.type_name(tensor)}, and the NPU takes {names} here: "
+                    "quantise it to one of those"
+                )
         return None
 
     constraint.__doc__ = f"Inputs and outputs are {names}."
     return constraint
+
+
+def float_fault(site: Site, tensor: Tensor) -> str | None:
+    if "float" not in (name := site.type_name(tensor)):
+        return None
+    return f"tensor {tensor.name!r} is {name}, and the NPU has no floating point: quantise it to int8"
 
 
 def one_type(site: Site) -> str | None:

@@ -4,26 +4,21 @@ from itertools import islice
 
 from compiler.errors import CompilerError, MicrokilnError
 from compiler.ir.operations import Node
-from compiler.ir.tensor import INT8
 from compiler.lower.float_state import lower_state_quantise
 from compiler.lower.obstacles import why_unlisted
 from compiler.lower.partition import has_side_effects
-from compiler.lower.site import ShapeMismatch, Site
-from compiler.lower.table import OPERATORS
+from compiler.lower.site import Lowering, ShapeMismatch, Site
+from compiler.lower.standard_forms import is_standard
 from compiler.reference import node as reference
 from compiler.reference.kernels import prepare_kernel
 
 _MAX_PARTS = 4096  # operations that one source operator may become: each costs flash
-_EVERYDAY = frozenset(
-    {"ADD", "CONCATENATION", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MUL", "PRELU", "SOFTMAX", "SUB"}
-    | {"HARD_SWISH", "LOGISTIC", "QUANTIZE", "RELU", "RELU6", "TANH"}
-)
 
 
-def lower_operator(site: Site) -> list[Node] | str:
+def lower_operator(site: Site, lowering: Lowering | None) -> list[Node] | str:
     """The operator's nodes, or why it stays on the CPU."""
     try:
-        return _lower_by_table(site) if site.operator.type in OPERATORS else why_unlisted(site)
+        return _lower_by_table(site, lowering) if lowering else why_unlisted(site)
     except ShapeMismatch as mismatch:
         for index in (*site.operator.inputs, *site.operator.outputs):
             if index >= 0 and -1 in site.subgraph.tensors[index].extras.get("shapeSignature", ()):
@@ -38,13 +33,13 @@ def lower_operator(site: Site) -> list[Node] | str:
         raise CompilerError(f"{cause}. {cure}", operator=site.index) from error
 
 
-def _lower_by_table(site: Site) -> list[Node] | str:
-    operator, lowering = site.operator, OPERATORS[site.operator.type]
+def _lower_by_table(site: Site, lowering: Lowering) -> list[Node] | str:
+    operator = site.operator
     if len(operator.outputs) != lowering.has_output and not (operator.outputs and lowering.many_outputs):
         raise site.invalid(f"it has {len(operator.outputs)} outputs")
     plain = [index for position, index in enumerate(operator.inputs) if position not in lowering.state_inputs]
-    for tensor in (site.subgraph.tensors[index] for index in (*plain, *operator.outputs) if index >= 0):
-        if tensor.is_variable or "sparsity" in tensor.extras:
+    for index in (*plain, *operator.outputs):
+        if index >= 0 and ((tensor := site.subgraph.tensors[index]).is_variable or "sparsity" in tensor.extras):
             kind = "a variable, which lies outside the NPU's arena" if tensor.is_variable else "stored sparsely"
             return f"tensor {tensor.name!r} is {kind}: make it an ordinary tensor"
     if nodes := lower_state_quantise(site):
@@ -60,19 +55,9 @@ def _lower_by_table(site: Site) -> list[Node] | str:
 
 def _why_unverifiable(site: Site) -> str | None:
     """Whatever a family's own constraints allow, a form that the reference refuses has nothing to be exact to."""
-    if not (_surely_has_a_kernel(site) or has_side_effects(site.operator, site.subgraph)):
+    if not (is_standard(site) or has_side_effects(site.operator, site.subgraph)):
         try:
             prepare_kernel(reference.Node.of(site.subgraph, site.operator))
         except (reference.Refusal, ValueError) as refusal:
             return f"no reference kernel defines its result ({refusal}): export it in a form that TFLite runs"
     return None
-
-
-def _surely_has_a_kernel(site: Site) -> bool:
-    """The commonest forms, whose own constraints ask all that their kernels do. Preparing a kernel takes a while."""
-    if site.operator.type not in _EVERYDAY or any(t.dtype != INT8 or len(t.shape) > 4 for t in site.feature_maps):
-        return False
-    if site.operator.type == "CONCATENATION":
-        return all(tensor.quantisation and tensor.shape for tensor in site.feature_maps)
-    bias = site.optional_input(2)
-    return not (bias and bias.quantisation and any(bias.quantisation.zero_points))

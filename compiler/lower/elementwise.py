@@ -1,5 +1,7 @@
 """Constraints that the elementwise families share."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from compiler.ir.tensor import INT8, INT16, INT32, UINT8, DType, Tensor, limits
@@ -14,7 +16,7 @@ def typed(*dtypes: DType) -> Constraint:
 
     def constraint(site: Site) -> str | None:
         for tensor in site.feature_maps:
-            if site.type_name(tensor) == "int64":
+            if tensor.dtype.itemsize > 2 and site.type_name(tensor) == "int64":
                 return f"tensor {tensor.name!r} is int64, and the NPU computes in 32 bits at most: use int32"
         return planned(site)
 
@@ -22,12 +24,18 @@ def typed(*dtypes: DType) -> Constraint:
     return constraint
 
 
+def broadcast_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    """As NumPy's, which is slow, and like it raises `ValueError`."""
+    distinct = set(shapes) - {()}
+    return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+
+
 def broadcasts(site: Site) -> str | None:
     """The inputs broadcast to the output's shape."""
     if site.data_inputs is not None and len(site.operator.inputs) != len(site.data_inputs):
         raise site.invalid(f"it has {len(site.operator.inputs)} inputs, not {len(site.data_inputs)}")
     try:
-        shape = np.broadcast_shapes(*(tensor.shape for tensor in site.inputs))
+        shape = broadcast_shape([tensor.shape for tensor in site.inputs])
     except ValueError:
         raise site.invalid(f"shapes {[list(tensor.shape) for tensor in site.inputs]} do not broadcast") from None
     site.expect_shape(site.output, shape)

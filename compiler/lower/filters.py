@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.ir.operations import Filters
-from compiler.ir.scales import quantise_factors
+from compiler.ir.scales import quantise_factor, quantise_factors
 from compiler.ir.tensor import INT8, INT16, INT32, UINT8, Tensor
 from compiler.lower.constraints import clamping_activation, not_empty, quantised, symmetric_int16, up_to_16_bit
 from compiler.lower.elementwise import overflow_fault, peak
 from compiler.lower.scaling import MAX_FACTOR, factor_fault
-from compiler.lower.site import Constraint, Site
+from compiler.lower.site import Constraint, Site, once
 from compiler.npu.isa import Rounding
 
 MAX_WEIGHT_SUM = 127 << 16  # keeps the accumulator within 32 bits, or 40 for int16
@@ -74,7 +74,7 @@ def bias_fits(site: Site) -> str | None:
         return f"the bias is {site.type_name(bias)} and must be int32: convert the model again"
     site.expect_elements(bias, site.input(1).shape[_output_axis(site)])
     limit = _BIAS_BITS if _source(site).dtype == INT16 else 32
-    if (bits := int(np.maximum(biases(site), ~biases(site)).max()).bit_length() + 1) > limit:
+    if bias.dtype != INT32 and (bits := int(np.maximum(biases(site), ~biases(site)).max()).bit_length() + 1) > limit:
         return f"a bias takes {bits} bits and the limit is {limit}: give that channel's weights a larger scale"
     return None
 
@@ -86,14 +86,14 @@ def sums_fit(site: Site) -> str | None:
     taps = weights.elements // weights.shape[_output_axis(site)]
     if weights.is_constant and taps * 255 > MAX_WEIGHT_SUM and (fault := weight_sum_fault(centred_weights(site))):
         return fault
-    return factor_fault(float(output_factors(site).max()), MAX_WIDE_FACTOR if sums_in_64_bits(site) else MAX_FACTOR)
+    return factor_fault(_largest_factor(site), MAX_WIDE_FACTOR if sums_in_64_bits(site) else MAX_FACTOR)
 
 
 def rescaling_cannot_wrap(site: Site) -> str | None:
     """Where it rescales by 1 or more, no sum is so large that the reference, which shifts left in 32 bits, wraps."""
-    weights, factors = site.input(1), output_factors(site)
-    if factors.max() < 1 or sums_in_64_bits(site):
+    if _largest_factor(site) < 1 or sums_in_64_bits(site):
         return None
+    weights, factors = site.input(1), output_factors(site)
     if weights.is_constant:
         gains = np.abs(centred_weights(site)).reshape(len(biases(site)), -1).sum(1)
     else:
@@ -113,7 +113,9 @@ def centred_weights(site: Site) -> NDArray[np.int16]:
     """Less their zero point, and with the output channel first."""
     weights = site.input(1)
     assert weights.values is not None
-    values = weights.values.astype(np.int16) - np.int16(site.zero_point(weights))
+    values = weights.values.astype(np.int16)
+    if zero_point := site.zero_point(weights):
+        values -= zero_point
     return values.swapaxes(0, _output_axis(site))
 
 
@@ -123,13 +125,26 @@ def biases(site: Site) -> NDArray[np.int64]:
     return np.zeros(site.input(1).shape[_output_axis(site)], np.int64)
 
 
+@once
 def output_factors(site: Site) -> NDArray[np.float64]:
     return site.scale(_source(site)) * site.scales(site.input(1)) / site.scale(site.output)
 
 
-def output_scales(factors: NDArray[np.float64], wide: bool) -> tuple[NDArray[np.int64], NDArray[np.int64], Rounding]:
-    """Multipliers, shifts and rounding, for sums that the reference holds in 64 bits or in 32."""
-    multipliers, shifts = quantise_factors(factors)
+@once
+def _largest_factor(site: Site) -> float:
+    return float(output_factors(site).max())
+
+
+def output_scales(
+    factors: NDArray[np.float64], count: int, wide: bool
+) -> tuple[NDArray[np.int64], NDArray[np.int64], Rounding]:
+    """Multipliers and shifts for `count` channels, and the rounding, for sums that the reference holds in 64 bits or
+    in 32. One factor may serve all."""
+    if len(factors) == 1:
+        scale = quantise_factor(factors.item())
+        multipliers, shifts = np.full(count, scale.multiplier, np.int64), np.full(count, scale.shift, np.int64)
+    else:
+        multipliers, shifts = quantise_factors(factors)
     if wide:
         return np.minimum((multipliers + (1 << 15)) >> 16, (1 << 15) - 1), shifts - 16, Rounding.NATURAL
     return multipliers, shifts, Rounding.DOUBLE
@@ -137,8 +152,7 @@ def output_scales(factors: NDArray[np.float64], wide: bool) -> tuple[NDArray[np.
 
 def convolution_filters(site: Site) -> tuple[Filters, Rounding]:
     weights = centred_weights(site)
-    factors = np.broadcast_to(output_factors(site), len(weights))
-    multipliers, shifts, rounding = output_scales(factors, sums_in_64_bits(site))
+    multipliers, shifts, rounding = output_scales(output_factors(site), len(weights), sums_in_64_bits(site))
     return Filters(weights, biases(site), multipliers, shifts), rounding
 
 

@@ -4,17 +4,18 @@ The walk goes back from the run's last operator. It passes only through tensors 
 what it absorbs vanishes and no stored result is computed twice. Floats are exempt: they never lie on the NPU.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler.ir.constants import is_uniform
 from compiler.ir.operations import Activation, Kind, Node, Operand
 from compiler.ir.tensor import INT8, INT16, UINT8, Tensor
 from compiler.ir.view import View
 from compiler.lower.pointwise import BOOL, pointwise, stored_range
-from compiler.lower.site import Site
+from compiler.lower.site import Site, once
 from compiler.lower.tables import evaluate, look_up
 from compiler.records import record
 from compiler.reference.node import Refusal
@@ -42,16 +43,26 @@ class Function:
         """Raises the reference's `Refusal`."""
         known = {self.root: arguments}
         for site in self.run:
-            inputs = [known[t] if t in known or t.values is None else t.values.ravel()[:1] for t in site.inputs]
-            if site.operator.type in ("SQRT", "RSQRT") and inputs[0].dtype.kind in "iu":
-                inputs = [inputs[0].clip(min=site.zero_point(site.input()))]  # the reference stops at a negative
-            known[site.output] = evaluate(site, inputs)
+            known[site.output] = _applied(site, known)
         return known[self.run[-1].output]
 
     def entries(self) -> NDArray[Any]:
-        """Its result for every value of its root's type, from the lowest."""
+        """Its result for every value of its root's type, from the lowest. Each operator of a run remembers its own,
+        since the longer runs after it start with it again."""
         lowest, highest = stored_range(self.root.dtype)
-        return self(np.arange(lowest, highest + 1).astype(self.root.dtype))
+        known = {self.root: np.arange(lowest, highest + 1).astype(self.root.dtype)}
+        for site in self.run:
+            if self.root not in site.known:
+                site.known[self.root] = _applied(site, known)
+            known[site.output] = site.known[self.root]
+        return known[self.run[-1].output]
+
+
+def _applied(site: Site, known: Mapping[Tensor, NDArray[Any]]) -> NDArray[Any]:
+    inputs = [known[t] if t in known or t.values is None else t.values.ravel()[:1] for t in site.inputs]
+    if site.operator.type in ("SQRT", "RSQRT") and inputs[0].dtype.kind in "iu":
+        inputs = [inputs[0].clip(min=site.zero_point(site.input()))]  # the reference stops at a negative
+    return evaluate(site, inputs)
 
 
 def functions(site: Site) -> Iterator[Function]:
@@ -123,9 +134,10 @@ def _as_clamp(root: Tensor, entries: NDArray[Any]) -> Activation | None:
     return Activation(low, high) if is_clamp else None
 
 
+@once
 def _variables(site: Site) -> set[Tensor]:
     """Its inputs, but for constants that hold one value throughout."""
-    return {t for t in site.inputs if t.values is None or not t.elements or (t.values != t.values.flat[0]).any()}
+    return {t for t in site.inputs if t.values is None or not is_uniform(t.values)}
 
 
 def _can_join(producer: Site, run: list[Site]) -> bool:
@@ -152,6 +164,5 @@ def is_plain(site: Site, tensor: Tensor) -> bool:
 
 def _is_private(producer: Site, run: list[Site]) -> bool:
     """Whether only the run reads what it produces."""
-    tensor, graph, inside = producer.output.source, producer.subgraph, {site.index for site in run}
-    later = range(producer.index + 1, len(graph.operators))
-    return tensor not in graph.outputs and all(i in inside for i in later if tensor in graph.operators[i].inputs)
+    tensor, inside = producer.operator.outputs[0], {site.index for site in run}
+    return tensor not in producer.subgraph.outputs and inside.issuperset(producer.readers.get(tensor, ()))

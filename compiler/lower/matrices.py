@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.integers import ceil_div
+from compiler.ir.constants import constant_values, is_uniform
 from compiler.ir.operations import MAX_EXTENT, Activation, Filters, Kind, Node, Operand, Operation, Window
 from compiler.ir.view import View, merge_axes
 from compiler.ir.volumes import near_square
@@ -28,7 +29,7 @@ class OutputStage:
 
     @property
     def is_uniform(self) -> bool:
-        return all(np.ptp(each) == 0 for each in (self.biases, self.multipliers, self.shifts))
+        return all(map(is_uniform, (self.biases, self.multipliers, self.shifts)))
 
     def filters(self, weights: NDArray[np.int16], first: int = 0, extra_bias: int = 0) -> Filters:
         part = slice(first, first + len(weights))
@@ -43,8 +44,8 @@ def with_dense_rows(site: Site, matrix: View, nodes: list[Node]) -> View:
     """The view itself if its last axis can be the NPU's depth. Otherwise a copy, whose making is added to `nodes`."""
     if matrix.shape[-1] == 1 or matrix.strides[-1] == 1:
         return matrix
-    if (values := matrix.tensor.values) is not None:
-        return View.of(site.constant("transposed", values.ravel()[matrix.indices()]))
+    if matrix.tensor.is_constant:
+        return View.of(site.constant("transposed", constant_values(matrix).copy()))
     dense = View.of(site.temporary("transposed", matrix.shape, matrix.dtype))
     nodes.append(copy(site, matrix, dense))
     return dense

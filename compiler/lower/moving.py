@@ -5,13 +5,13 @@ from itertools import islice
 
 import numpy as np
 
-from compiler.ir.copying import copy_volumes
+from compiler.ir.copying import operation_count
 from compiler.ir.operations import Activation, Copy, Kind, Node, Operand
 from compiler.ir.tensor import INT8, INT16, UINT8
 from compiler.ir.view import View
-from compiler.lower.constraints import emptiness_fault, one_type
+from compiler.lower.constraints import emptiness_fault, float_fault, one_type
 from compiler.lower.pointwise import copy, pointwise
-from compiler.lower.site import Constraint, Lowering, Site
+from compiler.lower.site import Constraint, Lowering, Site, once
 
 MAX_OPERATIONS = 2000  # some 40 kB of commands, and by then the CPU is no slower
 
@@ -19,8 +19,11 @@ MAX_OPERATIONS = 2000  # some 40 kB of commands, and by then the CPU is no slowe
 def holds_integers(site: Site) -> str | None:
     """Inputs and outputs are integers of 8 to 64 bits, or booleans; but not the int64 result of an ARG_MAX."""
     for tensor in site.feature_maps:
-        if "float" in (name := site.type_name(tensor)):
-            return f"tensor {tensor.name!r} is {name}, and the NPU has no floating point: quantise it to int8"
+        if tensor.dtype in (INT8, UINT8, INT16):
+            continue
+        name = site.type_name(tensor)
+        if fault := float_fault(site, tensor):
+            return fault
         if tensor.dtype.kind not in "iub":
             return f"tensor {tensor.name!r} is {name}, and the NPU moves only integers of 8 to 64 bits: use those"
         if name != tensor.dtype.name:
@@ -40,10 +43,18 @@ def mover(
     data_inputs: tuple[int, ...] | None = (0,),
     many_outputs: bool = False,
 ) -> Lowering:
+    @once
+    def nodes(site: Site) -> list[Node]:
+        return list(islice(lower(site), MAX_OPERATIONS + 1))
+
     def few_operations(site: Site) -> str | None:
         """It takes at most 2,000 NPU operations, each of which moves a box of three axes."""
-        parts = (part for node in lower(site) for part in (copy_volumes(node) if isinstance(node, Copy) else [node]))
-        if next(islice(parts, MAX_OPERATIONS, None), None) is None:
+        operations = 0
+        for node in nodes(site):
+            operations += max(operation_count(node, MAX_OPERATIONS + 1), 1) if isinstance(node, Copy) else 1
+            if operations > MAX_OPERATIONS:
+                break
+        else:
             return None
         return (
             f"it scatters {site.output.elements:,} values so finely that it would take over the limit of "
@@ -51,7 +62,7 @@ def mover(
         )
 
     all_constraints = (holds_integers, one_type, moves_something, *constraints, few_operations)
-    return Lowering(operators, all_constraints, lower, data_inputs, many_outputs)
+    return Lowering(operators, all_constraints, nodes, data_inputs, many_outputs)
 
 
 def copy_to_output(site: Site, source: View) -> Copy:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence, Set
 
 from compiler.ir.operations import CpuOperator, Node
-from compiler.ir.view import View
+from compiler.ir.tensor import Tensor
 from compiler.lower.state import VARIABLE_ACCESSES, Name, handle_names
 from compiler.records import record
 from compiler.tflite.model import Operator, Subgraph
@@ -40,6 +40,8 @@ def execution_order(
     last phase is then set by the longest alternating chain of dependencies, which no order can shorten.
     """
     needed = _needed(subgraph, lowered, kept)
+    if not any(needs.on_cpu for needs in needed.values()):
+        return list(needed)
     ready: dict[Hashable, int] = {}
     phases = {}
     for index, needs in needed.items():
@@ -63,7 +65,7 @@ def _needed(subgraph: Subgraph, lowered: Mapping[int, Sequence[Node]], kept: Set
     needed = {}
     for index in sorted(lowered, reverse=True):
         operator, nodes = subgraph.operators[index], lowered[index]
-        if any(isinstance(node, CpuOperator) for node in nodes):
+        if nodes and isinstance(nodes[0], CpuOperator):
             state, has_effect = _cpu_state(operator, subgraph, names), has_side_effects(operator, subgraph)
             needs = _Needs(True, set(operator.inputs), set(operator.outputs), state, has_effect)
         else:
@@ -75,14 +77,14 @@ def _needed(subgraph: Subgraph, lowered: Mapping[int, Sequence[Node]], kept: Set
 
 
 def _npu_needs(operator: Operator, nodes: Sequence[Node]) -> _Needs:
-    def keys(views: Sequence[View]) -> set[Hashable]:
-        tensors = (view.tensor for view in views if view.tensor.in_arena)
-        return {tensor if tensor.source is None else tensor.source for tensor in tensors}
+    reads = {view.tensor for node in nodes for view in node.reads}
+    writes = {node.writes[0].tensor for node in nodes}
+    state: set[Hashable] = {tensor for tensor in reads | writes if tensor.is_state}
+    return _Needs(False, _keys(reads), {*_keys(writes), *operator.outputs}, state, not state.isdisjoint(writes))
 
-    reads, writes = [view for node in nodes for view in node.reads], [view for node in nodes for view in node.writes]
-    state = {view.tensor for view in (*reads, *writes) if view.tensor.is_state}
-    has_effect = any(view.tensor.is_state for view in writes)
-    return _Needs(False, keys(reads), {*keys(writes), *operator.outputs}, state, has_effect)
+
+def _keys(tensors: Set[Tensor]) -> set[Hashable]:
+    return {tensor if tensor.source is None else tensor.source for tensor in tensors if tensor.in_arena}
 
 
 def _cpu_state(operator: Operator, subgraph: Subgraph, names: Mapping[int, Name]) -> set[Hashable]:

@@ -1,7 +1,6 @@
 """Building blocks for lowerings: operations in which each element depends only on its own coordinates."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,8 @@ def copy(site: Site, source: View, target: View) -> Copy:
 
 
 def operation(site: Site, kind: Kind, ifm: Operand, ofm: Operand, **fields: Any) -> Operation:
-    fields.setdefault("activation", Activation(*stored_range(ofm.view.dtype)))
+    if "activation" not in fields:
+        fields["activation"] = Activation(*stored_range(ofm.view.dtype))
     return Operation(kind, ifm, ofm, origin=site.index, mirrors=mirror(ofm.view), **fields)
 
 
@@ -40,4 +40,6 @@ def pointwise(
     repeated = ifm2.view.broadcast(ofm.view.shape) if isinstance(ifm2, Operand) else None
     for target, first, *rest in volumes([ofm.view, ifm.view.broadcast(ofm.view.shape)], repeated):
         second = Operand(rest[0].unbroadcast(), ifm2.zero_point) if rest and ifm2 else ifm2
-        yield operation(site, kind, replace(ifm, view=first), replace(ofm, view=target), ifm2=second, **fields)
+        yield operation(
+            site, kind, Operand(first, ifm.zero_point), Operand(target, ofm.zero_point), ifm2=second, **fields
+        )

@@ -11,7 +11,7 @@ from compiler.ir.operations import MAX_EXTENT, Filters, Kind, Operand, Scale, Wi
 from compiler.ir.tensor import INT32
 from compiler.ir.view import View
 from compiler.ir.volumes import LANES, near_square
-from compiler.lower.site import Site
+from compiler.lower.site import Site, once
 from compiler.lower.steps import Steps, reshaped
 
 _WORTH_FOLDING = 2048  # bytes: for fewer, another operation costs more than it saves
@@ -20,6 +20,7 @@ _SHORT_TAPS = 64
 _PLANE_WIDTH = 256
 
 
+@once
 def reduced_shape(site: Site) -> tuple[int, ...]:
     """The input's shape with length 1 on each axis that the second operand names."""
     shape = site.input().shape

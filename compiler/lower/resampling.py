@@ -4,8 +4,8 @@ Positions are worked out as the reference kernels work them out, rounding errors
 """
 
 import math
-from collections.abc import Iterator
-from fractions import Fraction
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,8 @@ from compiler.records import record
 
 _ONE = 1 << 10  # a pixel, in the integer kernel's positions
 _SHORT_PERIODS = range(1, 17)
-Sample = tuple[int, Fraction]  # an input, and the share that the next one has in the output
+# Shares and positions are fractions over powers of two, which a float holds exactly.
+Sample = tuple[int, float]  # an input, and the share that the next one has in the output
 
 
 @record
@@ -37,27 +38,30 @@ class Axis:
 
     def nearest(self) -> list[Sample]:
         indices = round_half_away(self.float_positions()) if self.align_corners else np.floor(self.float_positions())
-        return [(min(int(index), self.inputs - 1), Fraction(0)) for index in indices]
+        return [(min(int(index), self.inputs - 1), 0.0) for index in indices.tolist()]
 
-    def bilinear_positions(self, in_float: bool) -> list[Fraction]:
+    def bilinear_positions(self, in_float: bool) -> list[float]:
         if in_float:
-            return list(map(Fraction, (self.float_positions() - np.float32(self.half_pixel / 2)).tolist()))
+            return list((self.float_positions() - np.float32(self.half_pixel / 2)).tolist())
         step = (_ONE * self.spans[0] + self.spans[1] // 2) // self.spans[1]
         first = step // 2 - _ONE // 2 if self.half_pixel else 0
-        return [Fraction(first + index * step, _ONE) for index in range(self.outputs)]
+        return [(first + index * step) / _ONE for index in range(self.outputs)]
 
     def bilinear(self, in_float: bool) -> list[Sample]:
-        within = (
-            min(max(position, Fraction(0)), Fraction(self.inputs - 1)) for position in self.bilinear_positions(in_float)
-        )
-        return [divmod(position, 1) for position in within]
+        within = (min(max(position, 0.0), self.inputs - 1.0) for position in self.bilinear_positions(in_float))
+        return [(int(position), position % 1) for position in within]
+
+
+def denominator(shares: Iterable[float]) -> int:
+    """The one that they have in common."""
+    return max(share.as_integer_ratio()[1] for share in shares)
 
 
 @record
 class Run:
     outputs: range
     inputs: range
-    share: Fraction
+    share: float
 
 
 @record
@@ -70,7 +74,7 @@ class Walk:
 
     @property
     def denominator(self) -> int:
-        return max(run.share.denominator for run in self.runs)
+        return denominator(run.share for run in self.runs)
 
     @property
     def cost(self) -> int:
@@ -83,17 +87,22 @@ def walk(axis: Axis, samples: list[Sample]) -> Walk:
     first = samples.count(samples[0]) - 1
     core = range(first, max(len(samples) - samples.count(samples[-1]), first) + 1)
     periods = sorted({*_SHORT_PERIODS, axis.spans[1] // math.gcd(*axis.spans)})
-    walks = (
-        Walk(tuple(_runs(samples, each, period)), each, len(samples)) for each in (whole, core) for period in periods
-    )
-    return min(walks, key=lambda each: each.cost)
+    fewest_runs, best = len({share for _, share in samples[core.start : core.stop]}), None
+    for each in dict.fromkeys((whole, core)):
+        for period in periods:
+            # A walk is given up once it has too many runs to win.
+            room = best.cost - Walk((), each, len(samples)).cost if best else len(samples) + 1
+            if room > fewest_runs and len(runs := tuple(islice(_runs(samples, each, period), room))) < room:
+                best = Walk(runs, each, len(samples))
+    assert best is not None
+    return best
 
 
 def _runs(samples: list[Sample], core: range, period: int) -> Iterator[Run]:
     """Greedily, among outputs a period apart. Those that are left single may pair up at any distance."""
-    singles: dict[Fraction, list[int]] = {}
+    singles: dict[float, list[int]] = {}
     for phase in range(min(period, len(core))):
-        for run in _progressions(samples, list(core[phase::period])):
+        for run in _progressions(samples, core[phase::period]):
             if len(run.outputs) == 1:
                 singles.setdefault(run.share, []).append(run.outputs[0])
             else:
@@ -102,7 +111,7 @@ def _runs(samples: list[Sample], core: range, period: int) -> Iterator[Run]:
         yield from _progressions(samples, sorted(outputs))
 
 
-def _progressions(samples: list[Sample], outputs: list[int]) -> Iterator[Run]:
+def _progressions(samples: list[Sample], outputs: Sequence[int]) -> Iterator[Run]:
     start = 0
     while start < len(outputs):
         first, (source, share), end = outputs[start], samples[outputs[start]], start + 1

@@ -1,9 +1,9 @@
 """One source operator as a lowering sees it, and the form that a lowering takes."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import field
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,10 @@ from compiler.errors import ModelError
 from compiler.ir.operations import Node
 from compiler.ir.tensor import DType, Tensor, limits
 from compiler.lower.state import State
-from compiler.records import record
+from compiler.records import entity, record
 from compiler.tflite import model as tflite
+
+_Result = TypeVar("_Result")
 
 
 class ShapeMismatch(ModelError):
@@ -24,19 +26,20 @@ class ShapeMismatch(ModelError):
         self.fault = fault
 
 
-@record
+@entity
 class Site:
     index: int
     subgraph: tflite.Subgraph
     tensors: Sequence[Tensor]  # by source index
     producers: Mapping[int, "Site"]  # by source index; not those that the config keeps on the CPU
+    readers: Mapping[int, Sequence[int]]  # the operators that read each source index
+    state: State
     data_inputs: tuple[int, ...] | None = (0,)  # as in `Lowering`
-    on_npu: bool = False  # of a producer: whether it met its own constraints
-    state: State = field(default_factory=State)
 
-    @property
-    def operator(self) -> tflite.Operator:
-        return self.subgraph.operators[self.index]
+    def __post_init__(self) -> None:
+        self.operator: tflite.Operator = self.subgraph.operators[self.index]
+        self.on_npu = False  # of a producer: whether it met its own constraints
+        self.known: dict[Hashable, Any] = {}  # what `once` has worked out
 
     @property
     def output(self) -> Tensor:
@@ -46,24 +49,25 @@ class Site:
     def outputs(self) -> list[Tensor]:
         return [self.tensors[index] for index in self.operator.outputs]
 
-    @property
-    def inputs(self) -> list[Tensor]:
-        return [self.input(position) for position in range(len(self.operator.inputs))]
+    @cached_property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return tuple(map(self.input, range(len(self.operator.inputs))))
 
     def input(self, position: int = 0) -> Tensor:
-        if (tensor := self.optional_input(position)) is None:
+        inputs = self.operator.inputs
+        if position >= len(inputs) or inputs[position] < 0:
             raise self.invalid(f"it lacks input {position}")
-        return tensor
+        return self.tensors[inputs[position]]
 
     def optional_input(self, position: int) -> Tensor | None:
         inputs = self.operator.inputs
         return self.tensors[inputs[position]] if position < len(inputs) and inputs[position] >= 0 else None
 
-    @property
-    def feature_maps(self) -> list[Tensor]:
+    @cached_property
+    def feature_maps(self) -> tuple[Tensor, ...]:
         """The inputs that carry data, as against weights, shapes and axes; then the outputs."""
         positions = range(max(len(self.operator.inputs), 1)) if self.data_inputs is None else self.data_inputs
-        return [*map(self.input, positions), *self.outputs]
+        return (*map(self.input, positions), *self.outputs)
 
     def producer(self, tensor: Tensor) -> "Site | None":
         """A lowering may read from behind a producer. If nothing else needs the producer, it then disappears."""
@@ -90,13 +94,18 @@ class Site:
 
     def scales(self, tensor: Tensor) -> NDArray[np.float64]:
         assert tensor.quantisation is not None
-        for scale in tensor.quantisation.scales:
-            if not 0 < scale < math.inf:
-                raise self.invalid(f"tensor {tensor.name!r} has scale {scale}, and a scale must be positive and finite")
-        return np.array(tensor.quantisation.scales)
+        scales = tensor.quantisation.scales
+        if not (min(scales) > 0 and sum(scales) < math.inf):  # a NaN spoils the sum
+            raise self._bad_scale(tensor, next(scale for scale in scales if not 0 < scale < math.inf))
+        return np.array(scales)
 
     def scale(self, tensor: Tensor) -> float:
-        return float(self.scales(tensor)[0])
+        assert tensor.quantisation is not None
+        scales = tensor.quantisation.scales
+        return scales[0] if len(scales) == 1 and 0 < scales[0] < math.inf else float(self.scales(tensor)[0])
+
+    def _bad_scale(self, tensor: Tensor, scale: float) -> ModelError:
+        return self.invalid(f"tensor {tensor.name!r} has scale {scale}, and a scale must be positive and finite")
 
     def zero_point(self, tensor: Tensor) -> int:
         zero_point = tensor.quantisation.zero_points[0] if tensor.quantisation else 0
@@ -129,6 +138,19 @@ class Site:
 
     def constant(self, role: str, values: NDArray[Any]) -> Tensor:
         return Tensor.constant(f"{self.output.name} ({role})", values)
+
+
+def once(work: Callable[[Site], _Result]) -> Callable[[Site], _Result]:
+    """For what both a constraint and the lowering need of a site. Nobody may change the result."""
+
+    @wraps(work)
+    def recall(site: Site) -> _Result:
+        if work not in site.known:
+            site.known[work] = work(site)
+        result: _Result = site.known[work]
+        return result
+
+    return recall
 
 
 # Its docstring says what must hold. If that fails, it gives the value, the limit and the way out.

@@ -19,7 +19,7 @@ from compiler.lower.pointwise import copy, mirror
 from compiler.lower.site import Site
 from compiler.lower.window_costs import COPY_CYCLES, OPERATION_CYCLES, cycles
 from compiler.lower.window_speed import fastest_form
-from compiler.lower.windows import MAX_DILATION, MAX_STRIDE, kernel_fits, most_padding
+from compiler.lower.windows import MAX_DILATION, MAX_STRIDE, is_legal, kernel_fits, most_padding
 
 _AXES = (0, 1)
 _MOST_BORDERS = 8  # to compute apart; beyond that the padding is written out
@@ -31,7 +31,7 @@ Pieces = Sequence[Node] | None
 
 def slide(site: Site, operation: Operation) -> Iterator[Node]:
     """A SUM_POOL must come without padding."""
-    pending: list[Node] = [replace(operation, mirrors=None)]
+    pending: list[Node] = [operation]
     while pending:
         node = pending.pop()
         if not isinstance(node, Operation):
@@ -40,20 +40,28 @@ def slide(site: Site, operation: Operation) -> Iterator[Node]:
             pending += reversed(pieces)
         else:
             node = forms.trimmed(forms.trimmed(node, 0), 1)
-            if (pieces := next(filter(None, (rule(site, node) for rule in _RULES)), None)) is not None:
+            if not is_legal(node) and (pieces := next(filter(None, (rule(site, node) for rule in _RULES)), None)):
                 pending += reversed(pieces)
             else:
                 form = fastest_form(site, node)
                 yield from form.preparation
-                yield from (replace(final, mirrors=mirror(final.ofm.view)) for final in form.operations)
+                yield from map(_mirrored, form.operations)
+
+
+def _mirrored(operation: Operation) -> Operation:
+    """The forms leave its mirror as it was, though they change its output."""
+    result = operation.ofm.view
+    if operation.mirrors is mirror(result):
+        return operation
+    return operation.on(operation.ifm.view, None, result, mirror(result))
 
 
 def _beyond_the_input(site: Site, operation: Operation) -> Pieces:
     """Windows that hold nothing but padding give the bias alone."""
-    window = operation.window
+    window, pad_after = operation.window, operation.pad_after
     for axis in _AXES:
-        overhang = max(window.pad_before[axis], operation.pad_after[axis])
-        if window.dilation[axis] == 1 and overhang < window.taps[axis]:
+        overhang = max(window.pad_before[axis], pad_after[axis])
+        if overhang < (window.taps[axis] if window.dilation[axis] == 1 else 1):
             continue
         firsts, ends = forms.real_taps(operation, axis)
         reaching = np.flatnonzero(firsts < ends).tolist()

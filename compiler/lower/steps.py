@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from compiler.ir.constants import is_uniform
 from compiler.ir.operations import Kind, Node, Operand, Scalar, Scale
 from compiler.ir.tensor import INT32, DType, Tensor
 from compiler.ir.view import View
+from compiler.lower.elementwise import broadcast_shape
 from compiler.lower.pointwise import copy, operation, pointwise
 from compiler.lower.site import Site
 
@@ -62,7 +64,7 @@ class Steps:
         """
         terms = [as_operand(term) if isinstance(term, View) else term for term in (a, b)]
         shapes = [term.view.shape for term in terms if isinstance(term, Operand)]
-        ofm = self._target(into, kind, np.broadcast_shapes(*shapes))
+        ofm = self._target(into, kind, broadcast_shape(shapes))
         swapped = _claim(terms[1], ofm.view) > _claim(terms[0], ofm.view)
         first, second = reversed(terms) if swapped else terms
         assert isinstance(first, Operand)
@@ -75,7 +77,7 @@ class Steps:
             self._nodes.extend(pointwise(self.site, kind, first, ifm2, ofm, swapped=swapped, **fields))
             return ofm.view
         if isinstance(ifm2, Operand):
-            ifm2 = replace(ifm2, view=ifm2.view.broadcast(ofm.view.shape).unbroadcast())
+            ifm2 = Operand(ifm2.view.broadcast(ofm.view.shape).unbroadcast(), ifm2.zero_point)
         return self.volume(kind, first, ofm, ifm2=ifm2, swapped=swapped, **fields)
 
     def volume(self, kind: Kind, ifm: View | Operand, ofm: View | Operand, **fields: Any) -> View:
@@ -97,7 +99,7 @@ class Steps:
     def _second(self, term: Operand | Scalar | int, dtype: DType) -> Operand | Scalar:
         if isinstance(term, Operand):
             values = term.view.tensor.values
-            if values is None or values.min() != values.max():
+            if values is None or not is_uniform(values):
                 return term
             term = Scalar(int(values.flat[0]), term.zero_point)
         scalar = Scalar(term) if isinstance(term, int) else term

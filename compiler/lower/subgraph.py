@@ -1,25 +1,23 @@
 """A subgraph of a model as a graph of NPU primitives and CPU operators."""
 
-import difflib
 from collections.abc import Sequence, Set
 from dataclasses import replace
 
 import numpy as np
 
-from compiler.errors import ConfigError
 from compiler.ir.graph import Graph
 from compiler.ir.operations import CpuOperator, Node
 from compiler.ir.tensor import Tensor
 from compiler.ir.view import View
 from compiler.lower.dispatch import lower_operator
+from compiler.lower.forced import kept_on_cpu
 from compiler.lower.partition import execution_order
 from compiler.lower.site import Site
 from compiler.lower.state import Name, State, plan_state
 from compiler.lower.state_moves import arrange_state
-from compiler.lower.table import OPERATORS
+from compiler.lower.table import lowering_of
 from compiler.target.config import Config
 from compiler.tflite import model as tflite
-from compiler.tflite.schema import OPERATOR_NAMES
 
 _OPAQUE = np.dtype("V1")  # strings, resources and packed types
 
@@ -41,7 +39,7 @@ def lower(subgraph: tflite.Subgraph, config: Config, model: tflite.Model | None 
 
 def _settle_state(model: tflite.Model, number: int, config: Config) -> tuple[Graph, State]:
     subgraph = model.subgraphs[number]
-    forced = _forced_to_cpu(subgraph, config, model, number)
+    forced = kept_on_cpu(subgraph, number, config)
     refused: dict[Name, str] = {}
     while True:  # each turn but the last sends a variable back to the CPU
         state = plan_state(model, number, forced, refused)
@@ -55,6 +53,10 @@ def _lower_operators(subgraph: tflite.Subgraph, forced: Set[int], state: State) 
     tensors = [_tensor(tensor, index) for index, tensor in enumerate(subgraph.tensors)]
     producers: dict[int, Site] = {}
     lowered: dict[int, Sequence[Node]] = {}
+    readers: dict[int, list[int]] = {}
+    for index, operator in enumerate(subgraph.operators):
+        for operand in operator.inputs:
+            readers.setdefault(operand, []).append(index)
 
     def planned(indices: Sequence[int]) -> list[Tensor]:
         return [tensors[index] for index in indices if index >= 0 and _is_planned(subgraph.tensors[index])]
@@ -62,16 +64,19 @@ def _lower_operators(subgraph: tflite.Subgraph, forced: Set[int], state: State) 
     for index, operator in enumerate(subgraph.operators):
         if operator.outputs and all(tensors[output].is_constant for output in operator.outputs):
             continue  # it was folded
-        lowering = OPERATORS.get(operator.type)
-        site = Site(index, subgraph, tensors, producers, lowering.data_inputs if lowering else (0,), state=state)
-        outcome = "the config's cpu_operators keeps it on the CPU" if index in forced else lower_operator(site)
+        lowering = lowering_of(operator.type)
+        site = Site(index, subgraph, tensors, producers, readers, state, lowering.data_inputs if lowering else (0,))
+        outcome = (
+            "the config's cpu_operators keeps it on the CPU" if index in forced else lower_operator(site, lowering)
+        )
         if isinstance(outcome, str):
             reads, writes = (tuple(map(View.of, planned(side))) for side in (operator.inputs, operator.outputs))
             lowered[index] = [CpuOperator(index, outcome, reads, writes)]
         else:
             lowered[index] = outcome
         if index not in forced:
-            producers.update(dict.fromkeys(operator.outputs, replace(site, on_npu=not isinstance(outcome, str))))
+            site.on_npu = not isinstance(outcome, str)
+            producers.update(dict.fromkeys(operator.outputs, site))
     nodes = tuple(node for index in execution_order(subgraph, lowered, forced) for node in lowered[index])
     return Graph(nodes, tuple(planned(subgraph.inputs)), tuple(planned(subgraph.outputs)))
 
@@ -107,21 +112,3 @@ def _tensor(tensor: tflite.Tensor, index: int) -> Tensor:
 def _is_planned(tensor: tflite.Tensor) -> bool:
     """State stays out of the plan: TFLite Micro would put kernels' scratch over it once it thought it dead."""
     return tensor.data is None and not tensor.is_variable and bool(tensor.size_bytes)
-
-
-def _forced_to_cpu(subgraph: tflite.Subgraph, config: Config, model: tflite.Model, number: int) -> set[int]:
-    operators = subgraph.operators
-    if config.cpu_operators == "all":
-        return set(range(len(operators)))
-    known = {*OPERATOR_NAMES.values(), *(op.label for graph in model.subgraphs for op in graph.operators)}
-    entries = [entry for entry in config.cpu_operators if number == 0 or isinstance(entry, str)]
-    for entry in entries:
-        if isinstance(entry, int) and not 0 <= entry < len(operators):
-            message = f"cpu_operators names operator {entry}, and the model has 0 to {len(operators) - 1}."
-            raise ConfigError(message, key="cpu_operators")
-        if isinstance(entry, str) and entry not in known:
-            nearest = "".join(f" Did you mean {n!r}?" for n in difflib.get_close_matches(entry, sorted(known), 1))
-            message = f"cpu_operators names {entry!r}, which is no TFLite operator.{nearest}"
-            raise ConfigError(message, key="cpu_operators")
-    wanted = set(entries)
-    return {index for index, operator in enumerate(operators) if {index, operator.type, operator.label} & wanted}

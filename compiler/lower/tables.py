@@ -12,6 +12,7 @@ from compiler.ir.tensor import INT8, INT16, INT32, limits
 from compiler.ir.view import View
 from compiler.lower.pointwise import BOOL, pointwise, stored_range
 from compiler.lower.site import Site
+from compiler.lower.standard_forms import is_standard
 from compiler.reference.kernels import prepare_kernel
 from compiler.reference.node import Node, Refusal
 
@@ -29,11 +30,16 @@ def evaluate(site: Site, inputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return np.asarray(prepare_kernel(node)(inputs)[0])
 
 
+def evaluate_sample(site: Site) -> None:
+    """Some kernels refuse only when they run."""
+    evaluate(site, [np.full(1, stored_range(tensor.dtype)[1] // 2, tensor.dtype) for tensor in site.inputs])
+
+
 def reference_accepts(site: Site) -> str | None:
     """TFLite has a kernel for these types and this quantisation."""
-    samples = [np.full(1, stored_range(tensor.dtype)[1] // 2, tensor.dtype) for tensor in site.inputs]
     try:
-        evaluate(site, samples)
+        if not is_standard(site):
+            evaluate_sample(site)
     except Refusal as refusal:
         return refused(refusal)
     return None

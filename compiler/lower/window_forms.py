@@ -17,26 +17,36 @@ from compiler.ir.view import View
 
 def reviewed(operation: Operation, ifm: View | None = None, ofm: View | None = None) -> Operation:
     """With other views of its operands."""
-    source, result = operation.ifm, operation.ofm
-    return replace(
-        operation, ifm=replace(source, view=ifm or source.view), ofm=replace(result, view=ofm or result.view)
-    )
+    return operation.on(ifm or operation.ifm.view, None, ofm or operation.ofm.view, operation.mirrors)
 
 
-def with_axis(operation: Operation, axis: int, **fields: int) -> Operation:
+def with_axis(
+    operation: Operation,
+    axis: int,
+    *,
+    taps: int | None = None,
+    stride: int | None = None,
+    dilation: int | None = None,
+    pad_before: int | None = None,
+) -> Operation:
     """With some of the window's fields changed along one axis."""
 
-    def pair(name: str, value: int) -> Pair:
-        y, x = getattr(operation.window, name)
-        return (y, value) if axis else (value, x)
+    def pair(old: Pair, value: int | None) -> Pair:
+        return old if value is None else (old[0], value) if axis else (value, old[1])
 
-    return replace(operation, window=replace(operation.window, **{n: pair(n, v) for n, v in fields.items()}))
+    old = operation.window
+    window = Window(
+        pair(old.taps, taps), pair(old.stride, stride), pair(old.dilation, dilation), pair(old.pad_before, pad_before)
+    )
+    return operation.windowed(window, operation.filters)
 
 
 def with_weights(operation: Operation, weights: NDArray[np.int16]) -> Operation:
+    """If there are several times as many filters as before, they are for several pixels' outputs side by side."""
     assert operation.filters is not None
-    window = replace(operation.window, taps=(weights.shape[1], weights.shape[2]))
-    return replace(operation, window=window, filters=replace(operation.filters, weights=weights))
+    old = operation.window
+    window = Window((weights.shape[1], weights.shape[2]), old.stride, old.dilation, old.pad_before)
+    return operation.windowed(window, repeated_filters(operation.filters, weights))
 
 
 def outputs(operation: Operation, axis: int, first: int, count: int, step: int = 1) -> Operation:
@@ -72,6 +82,8 @@ def trimmed(operation: Operation, axis: int) -> Operation:
         operation = reviewed(operation, source.slice(axis, -pad, source.shape[axis] + pad))
     stride = window.stride[axis] if count > 1 else 1
     dilation = window.dilation[axis] if end - first > 1 else 1
+    if (end - first, stride, dilation) == (window.taps[axis], window.stride[axis], window.dilation[axis]) and pad >= 0:
+        return operation
     return with_axis(operation, axis, taps=end - first, stride=stride, dilation=dilation, pad_before=max(pad, 0))
 
 
@@ -81,8 +93,10 @@ def is_padded(operation: Operation, axis: int) -> bool:
 
 def border_places(operation: Operation, axis: int) -> list[int]:
     """Where to cut so that each piece, once trimmed, has no padding."""
+    if not is_padded(operation, axis):
+        return []
     firsts, ends = real_taps(operation, axis)
-    places: list[int] = (np.flatnonzero(np.diff(firsts) | np.diff(ends)) + 1).tolist()
+    places: list[int] = (np.flatnonzero((firsts[1:] != firsts[:-1]) | (ends[1:] != ends[:-1])) + 1).tolist()
     return places
 
 
@@ -151,7 +165,15 @@ def as_conv(operation: Operation) -> Operation:
 def repeated_filters(filters: Filters, weights: NDArray[np.int16]) -> Filters:
     """Filters for several pixels' outputs side by side."""
     count = len(weights) // len(filters.weights)
-    return Filters(weights, *(np.tile(each, count) for each in (filters.biases, filters.multipliers, filters.shifts)))
+    records = filters.arrays[1:]
+    return Filters(weights, *(records if count == 1 else [np.concatenate([each] * count) for each in records]))
+
+
+def _with_zero_columns(weights: NDArray[np.int16], before: int, after: int) -> NDArray[np.int16]:
+    outputs, rows, columns, inputs = weights.shape
+    wider = np.zeros((outputs, rows, before + columns + after, inputs), np.int16)
+    wider[:, :, before : before + columns] = weights
+    return wider
 
 
 def joined_outputs(operation: Operation, count: int) -> Operation | None:
@@ -162,10 +184,9 @@ def joined_outputs(operation: Operation, count: int) -> Operation | None:
         return None
     stride, reach = operation.window.stride[1], (count - 1) * operation.window.stride[1]
     sides = ((first, reach - first) for first in range(0, reach + 1, stride))
-    weights = np.concatenate([np.pad(operation.filters.weights, ((0, 0), (0, 0), side, (0, 0))) for side in sides])
+    weights = np.concatenate([_with_zero_columns(operation.filters.weights, *side) for side in sides])
     joined = reviewed(operation, ofm=operation.ofm.view.reshape((height, width // count, depth * count)))
-    joined = replace(joined, filters=repeated_filters(operation.filters, weights))
-    return with_axis(joined, 1, taps=weights.shape[2], stride=stride * count)
+    return with_axis(with_weights(joined, weights), 1, stride=stride * count)
 
 
 def joined_inputs(operation: Operation, count: int) -> Operation | None:
@@ -175,7 +196,7 @@ def joined_inputs(operation: Operation, count: int) -> Operation | None:
     if width % count or window.stride[1] % count or not has_dense_rows(operation.ifm.view):
         return None
     before = -window.pad_before[1] % count
-    weights = np.pad(operation.filters.weights, ((0, 0), (0, 0), (before, -(before + window.taps[1]) % count), (0, 0)))
+    weights = _with_zero_columns(operation.filters.weights, before, -(before + window.taps[1]) % count)
     joined = reviewed(operation, operation.ifm.view.reshape((height, width // count, depth * count)))
     joined = with_weights(joined, weights.reshape(*weights.shape[:2], -1, depth * count))
     return with_axis(joined, 1, stride=window.stride[1] // count, pad_before=ceil_div(window.pad_before[1], count))

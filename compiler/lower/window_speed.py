@@ -1,6 +1,7 @@
 """Faster forms for operations that starve the MAC array, which takes eight channels of two columns at a time."""
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from compiler.ir.operations import Node, Operation
 from compiler.ir.volumes import LANES
@@ -33,25 +34,26 @@ class Form:
 
 def fastest_form(site: Site, operation: Operation) -> Form:
     """Takes a legal operation, and gives legal ones that no NPU runs more slowly."""
-    natural = Form([operation])
+    natural, source, result = Form([operation]), operation.ifm.view, operation.ofm.view
+    if operation.filters is None or min(source.shape[2], result.shape[2]) >= LANES or operation.window.dilation[1] > 1:
+        return natural
 
     def price(form: Form) -> float:
-        is_joined = form.operations[0].ofm.view.shape[2] != operation.ofm.view.shape[2]
+        is_joined = form.operations[0].ofm.view.shape[2] != result.shape[2]
         margin = _MARGIN if len(form.operations) == 1 else _MARGIN_OF_SEVERAL
         return form.cycles() * margin * _JOINED_OUTPUT_PRICE**is_joined
 
     def does_no_harm(form: Form) -> bool:
         return all(form.cycles(npu) <= _TIE * natural.cycles(npu) for npu in ACCELERATORS.values())
 
-    candidates = [form for form in _forms(site, operation) if all(map(is_legal, form.operations))]
-    winners = [form for form in candidates if price(form) < natural.cycles() and does_no_harm(form)]
-    return min(winners, key=price, default=natural)
+    priced = [(price(form), form) for form in _forms(site, operation) if all(map(is_legal, form.operations))]
+    to_beat = natural.cycles()
+    winners = (form for cost, form in sorted(priced, key=itemgetter(0)) if cost < to_beat and does_no_harm(form))
+    return next(winners, natural)
 
 
 def _forms(site: Site, operation: Operation) -> Iterator[Form]:
     source, result = operation.ifm.view, operation.ofm.view
-    if operation.filters is None or min(source.shape[2], result.shape[2]) >= LANES or operation.window.dilation[1] > 1:
-        return
     conv = forms.as_conv(operation)
     for joined in filter(None, (conv, *(forms.joined_outputs(conv, count) for count in (2, 4, 8)))):
         stride = joined.window.stride[1]

@@ -24,12 +24,13 @@ def most_padding(operation: Operation) -> int:
 
 def is_legal(operation: Operation) -> bool:
     window, limit = operation.window, most_padding(operation)
-    pads = (window.pad_before, operation.pad_after)
+    (top, left), (bottom, right) = window.pad_before, operation.pad_after
     return (
         kernel_fits(operation)
         and max(window.stride) <= MAX_STRIDE
         and max(window.dilation) <= MAX_DILATION
-        and all(pad[axis] < min(window.extent(axis), limit + 1) for pad in pads for axis in (0, 1))
+        and max(top, bottom) < min(window.extent(0), limit + 1)
+        and max(left, right) < min(window.extent(1), limit + 1)
         and max(*operation.ifm.view.shape, *operation.ofm.view.shape) <= MAX_EXTENT
     )
 
@@ -43,7 +44,7 @@ def window_over(site: Site, sizes: tuple[int, ...], taps: Pair) -> tuple[Window,
         raise site.invalid(f"it has kernel {taps}, stride {stride}, dilation {dilation} and padding {padding}")
     counts, pads = [], []
     for axis, size in enumerate(sizes):
-        extent = Window(taps, stride, dilation).extent(axis)
+        extent = (taps[axis] - 1) * dilation[axis] + 1
         counts.append(ceil_div(size if padding == "SAME" else size - extent + 1, stride[axis]))
         pads.append(max((counts[-1] - 1) * stride[axis] + extent - size, 0) // 2)
     return Window(taps, stride, dilation, (pads[0], pads[1])), (counts[0], counts[1])

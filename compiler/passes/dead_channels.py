@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.integers import ceil_div
+from compiler.ir.constants import constant_values
 from compiler.ir.graph import Graph
 from compiler.ir.mirror import DroppedChannel, Mirror
 from compiler.ir.operations import Filters, Kind, Operation
@@ -154,8 +155,8 @@ class _Group:
         def narrowed(view: View, is_tied: bool) -> View:
             if view.tensor in compact:
                 return within(view, compact[view.tensor])
-            if is_tied and view.tensor.values is not None:
-                return View.of(Tensor.constant(view.tensor.name, view.tensor.values.ravel()[view.indices()[..., kept]]))
+            if is_tied and view.tensor.is_constant:
+                return View.of(Tensor.constant(view.tensor.name, constant_values(view).compress(kept, 2)))
             return view
 
         for position, operation in self._operations.items():

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from compiler import compile_tflite
 from compiler.errors import CompilerError, ConfigError, ModelError
 from compiler.pipeline import compile_model
 from compiler.tflite.model import Operator
@@ -103,7 +104,9 @@ def test_a_tensor_that_skips_over_a_cpu_operator_survives_it():
 def test_cpu_operators_that_name_nothing_are_an_error(entry, words):
     builder = ModelBuilder()
     with pytest.raises(ConfigError, match=words):
-        compiled(builder.build(builder.conv(builder.input(MAP), 8)), cpu_operators=(entry,))
+        compile_tflite(
+            builder.build(builder.conv(builder.input(MAP), 8)), accelerator="ethos-u55-128", cpu_operators=[entry]
+        )
 
 
 @pytest.mark.parametrize(

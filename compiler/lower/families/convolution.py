@@ -13,18 +13,20 @@ from compiler.lower.families.movement import pad_amounts, pad_value
 from compiler.lower.filters import CONVOLVES, convolution_filters
 from compiler.lower.pointwise import operation
 from compiler.lower.scaling import clamp
-from compiler.lower.site import Lowering, Site
+from compiler.lower.site import Lowering, Site, once
 from compiler.lower.sliding import slide
 from compiler.lower.windows import MAX_KERNEL_AREA, images, source_window
 
 _MAX_ABSORBED_PAD = 31
 
 
+@once
 def _window(site: Site) -> Window:
     _, height, width, _ = site.input(1).shape
     return source_window(site, (height, width))
 
 
+@once
 def _group_depths(site: Site) -> tuple[int, int]:
     """Input and output channels of one group."""
     inputs, outputs, weights = site.input().shape[3], site.output.shape[3], site.input(1)

@@ -78,7 +78,7 @@ def _output_stage(site: Site) -> OutputStage:
         # TFLite Micro forms this product in float32, though it uses doubles for a scale per channel.
         product = np.float32(site.scale(site.input())) * site.scales(site.input(1)).astype(np.float32)
         factors = product.astype(np.float64) / site.scale(site.output)
-    multipliers, shifts, rounding = output_scales(np.broadcast_to(factors, count), sums_in_64_bits(site))
+    multipliers, shifts, rounding = output_scales(factors, count, sums_in_64_bits(site))
     if site.input().dtype == UINT8 and (scale := _single_rounding_scale(float(factors[0]), site.output.dtype)):
         multipliers, rounding = np.full(count, scale.multiplier), Rounding.NATURAL
     return OutputStage(biases(site), multipliers, shifts, rounding, clamp(site))

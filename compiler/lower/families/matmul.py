@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler.ir.constants import constant_values
 from compiler.ir.operations import MAX_EXTENT, Activation, Node, Operand, Scale
 from compiler.ir.tensor import INT8, INT16, INT32, limits
 from compiler.ir.view import View
@@ -16,7 +17,7 @@ from compiler.lower.filters import MAX_WIDE_FACTOR, output_factors, output_scale
 from compiler.lower.matrices import OutputStage, batch_axes, by_constant, with_dense_rows
 from compiler.lower.pointwise import copy
 from compiler.lower.scaling import MAX_FACTOR, factor_fault
-from compiler.lower.site import Lowering, Site
+from compiler.lower.site import Lowering, Site, once
 from compiler.lower.variable_matrices import by_variable
 from compiler.npu.isa import Rounding
 
@@ -49,6 +50,7 @@ def _operands(site: Site) -> tuple[Operand, Operand, Operand]:
     return a, b, c
 
 
+@once
 def _arranged(site: Site) -> tuple[Operand, Operand, Operand]:
     """With a constant, if there is one, on the right: the transpose of a product is the product the other way round."""
     left, right, result = _operands(site)
@@ -58,15 +60,19 @@ def _arranged(site: Site) -> tuple[Operand, Operand, Operand]:
 
 
 def _weights(right: Operand) -> NDArray[Any] | None:
-    values = right.view.tensor.values
-    return None if values is None else values.ravel()[right.view.indices()].astype(np.int32) - right.zero_point
+    return constant_values(right.view).astype(np.int32) - right.zero_point if right.view.tensor.is_constant else None
+
+
+@once
+def _all_weights(site: Site) -> NDArray[Any] | None:
+    return _weights(_arranged(site)[1])
 
 
 def _output_stage(site: Site, columns: int) -> OutputStage:
     zeros, whole_range = np.zeros(columns, np.int64), Activation(*limits(site.output.dtype))
     if site.output.dtype == INT32:
         return OutputStage(zeros, zeros + 1, zeros, Rounding.NATURAL, whole_range)
-    scales = output_scales(np.broadcast_to(output_factors(site), columns), site.output.dtype == INT16)
+    scales = output_scales(output_factors(site), columns, site.output.dtype == INT16)
     return OutputStage(zeros, *scales, whole_range)
 
 
@@ -91,8 +97,8 @@ def one_scale(site: Site) -> str | None:
 def sums_fit(site: Site) -> str | None:
     """With no constant side, the inputs are int8 and at most 65,536 products are summed. A constant's columns sum
     in magnitude to at most 8,323,072; if it needs more than 9 bits, their high and their low bytes each to 57,344."""
-    left, right, _ = _arranged(site)
-    weights, depth = _weights(right), left.view.shape[-1]
+    left = _arranged(site)[0]
+    weights, depth = _all_weights(site), left.view.shape[-1]
     if weights is None and left.view.dtype == INT16:
         return "neither side is constant and the sums of int16 products take over 32 bits: quantise it to int8"
     if weights is None and depth > MAX_EXTENT:
@@ -108,7 +114,7 @@ def factor_fits(site: Site) -> str | None:
     """Rescaling is by less than 2^30, or 2^7 for int16; by 2^−28 to 1/4 if a constant needs more than 9 bits."""
     if site.output.dtype == INT32:
         return None
-    factor, weights = float(output_factors(site)[0]), _weights(_arranged(site)[1])
+    factor, weights = float(output_factors(site)[0]), _all_weights(site)
     if weights is not None and np.abs(weights).max() > _MAX_WEIGHT:
         scale = _wide_scale(site)
         if not scale.multiplier or not wide_weights.MIN_SHIFT <= scale.shift <= wide_weights.MAX_SHIFT:
@@ -136,7 +142,7 @@ def lower_matmul(site: Site) -> Iterator[Node]:
     left, right, result = _arranged(site)
     nodes: list[Node] = []
     left = replace(left, view=with_dense_rows(site, left.view, nodes))
-    output, weights = result.view, _weights(right)
+    output, weights = result.view, _all_weights(site)
     if output.shape[-1] > 1 and output.strides[-1] != 1:
         result = replace(result, view=View.of(site.temporary("transposed", output.shape, output.dtype)))
     stage = _output_stage(site, output.shape[-1])

@@ -16,7 +16,7 @@ from compiler.lower.constraints import ALIKE_AND_QUANTISED, constant_parameters,
 from compiler.lower.elementwise import any_integer, overflow_fault, peak, quantised_unless_int32, ratio
 from compiler.lower.pointwise import operation
 from compiler.lower.reductions import ones, reduced_shape, stages, total
-from compiler.lower.site import Lowering, Site
+from compiler.lower.site import Lowering, Site, once
 from compiler.lower.steps import Steps, operand, reshaped
 
 _MAX_COUNT = {INT8: 1 << 24, UINT8: 1 << 23, INT16: 1 << 16}  # whose sum an int32 holds
@@ -24,6 +24,7 @@ _MAX_WINDOW_ROWS, _MAX_WINDOW = 256, 1 << 16
 _MAX_WINDOWS = 8  # operations, above which summing by stages is shorter
 
 
+@once
 def _arrange(site: Site) -> tuple[View, View]:
     """The input as outer axes, then window rows, window columns and depth; and the output with those it keeps.
 

@@ -13,7 +13,7 @@ from compiler.lower.constraints import clamping_activation, constant_parameters,
 from compiler.lower.moving import copy_to_output, mover, padded
 from compiler.lower.pointwise import copy, pointwise
 from compiler.lower.scaling import clamp, round_half_away, saturate
-from compiler.lower.site import Site
+from compiler.lower.site import Site, once
 from compiler.lower.tables import look_up
 
 _REFLECT, _SYMMETRIC = 0, 1  # MIRROR_PAD's modes: only the second repeats the edge
@@ -44,6 +44,11 @@ def clamps_parts(site: Site) -> str | None:
     return up_to_16_bit(site) or quantised(site) or clamping_activation(site)
 
 
+def parts_have_axes(site: Site) -> str | None:
+    """The inputs are not scalars."""
+    return None if site.input().shape else "no reference kernel joins scalars: use PACK"
+
+
 def _rescaling_table(site: Site, part: Tensor) -> NDArray[Any]:
     """The reference rescales in float32, and as uint8."""
     lowest, output = limits(part.dtype)[0], site.output
@@ -54,10 +59,7 @@ def _rescaling_table(site: Site, part: Tensor) -> NDArray[Any]:
 
 def lower_concatenation(site: Site) -> Iterator[Node]:
     output = site.output
-    axis = site.axis(site.option("axis"), max(len(output.shape), 1))
-    if not site.input().shape:  # scalars join into a vector
-        yield from lower_pack(site)
-        return
+    axis = site.axis(site.option("axis"), len(output.shape))
     for part in site.inputs:
         site.expect_shape(part, (*output.shape[:axis], *part.shape[axis : axis + 1], *output.shape[axis + 1 :]))
         site.expect_rank(part, len(output.shape))
@@ -88,6 +90,7 @@ def lower_pack(site: Site) -> Iterator[Node]:
         yield copy(site, View.of(part), stack.at(index))
 
 
+@once
 def pad_amounts(site: Site) -> list[tuple[int, int]]:
     """Before and after, for each axis."""
     source = site.input()
@@ -139,7 +142,7 @@ def lower_mirror_pad(site: Site) -> Iterator[Node]:
 
 LOWERINGS = (
     mover(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), lower_reshape, keeps_size),
-    mover(("CONCATENATION",), lower_concatenation, clamps_parts, data_inputs=None),
+    mover(("CONCATENATION",), lower_concatenation, parts_have_axes, clamps_parts, data_inputs=None),
     mover(("PACK",), lower_pack, data_inputs=None),
     mover(("PAD", "PADV2"), lower_pad, constant_parameters),
     mover(("MIRROR_PAD",), lower_mirror_pad, constant_parameters),

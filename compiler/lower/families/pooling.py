@@ -8,13 +8,14 @@ from compiler.ir.view import View
 from compiler.lower.constraints import ALIKE_AND_QUANTISED, up_to_16_bit
 from compiler.lower.pointwise import operation
 from compiler.lower.scaling import clamp
-from compiler.lower.site import Lowering, Site
+from compiler.lower.site import Lowering, Site, once
 from compiler.lower.sliding import slide
 from compiler.lower.window_forms import unpadded_pieces
 from compiler.lower.windows import MAX_POOL_AREA, images, source_window
 from compiler.npu.isa import Rounding
 
 
+@once
 def _window(site: Site) -> Window:
     window = source_window(site, (site.option("filterHeight"), site.option("filterWidth")))
     site.expect_shape(site.output, (*site.output.shape[:3], site.input().shape[3]))

@@ -6,7 +6,6 @@ taps, that writes interleaved with the others. The reference works on stored val
 
 import math
 from collections.abc import Iterator
-from fractions import Fraction
 from itertools import product
 
 import numpy as np
@@ -17,7 +16,7 @@ from compiler.ir.view import View
 from compiler.lower.constraints import constant_parameters, not_empty, one_type, up_to_16_bit
 from compiler.lower.fixed_point import ONE
 from compiler.lower.pointwise import copy, operation
-from compiler.lower.resampling import Axis, Run, Walk, walk
+from compiler.lower.resampling import Axis, Run, Walk, denominator, walk
 from compiler.lower.site import Lowering, Site
 from compiler.lower.sliding import slide
 
@@ -39,8 +38,9 @@ def _axes(site: Site) -> tuple[Axis, Axis]:
 
 def _walks(site: Site) -> tuple[Walk, Walk]:
     is_nearest, in_float = site.operator.type == "RESIZE_NEAREST_NEIGHBOR", site.output.dtype == UINT8
-    rows, columns = (walk(axis, axis.nearest() if is_nearest else axis.bilinear(in_float)) for axis in _axes(site))
-    return rows, columns
+    rows, columns = _axes(site)
+    walks = {axis: walk(axis, axis.nearest() if is_nearest else axis.bilinear(in_float)) for axis in {rows, columns}}
+    return walks[rows], walks[columns]
 
 
 def shares_fit(site: Site) -> str | None:
@@ -54,7 +54,7 @@ def shares_fit(site: Site) -> str | None:
     if all(axis.inputs == 1 for axis in axes):
         return None
     shares = positions if in_float else [[share for _, share in axis.bilinear(in_float)] for axis in axes]
-    y, x = (max(share.denominator for share in each) for each in shares)
+    y, x = map(denominator, shares)
     if max(y, x) > _MAX_DENOMINATOR:
         return f"outputs lie on 1/{max(y, x)} of a pixel, and the NPU's weights reach 1/{_MAX_DENOMINATOR}: {advice}"
     limit = {UINT8: 1 << _FLOAT_SHARE_BITS, INT16: _MAX_DENOMINATOR}.get(site.output.dtype, _MAX_DENOMINATOR**2)
@@ -64,22 +64,29 @@ def shares_fit(site: Site) -> str | None:
 
 
 def _unchanged(length: int) -> Walk:
-    return Walk((Run(range(length), range(length), Fraction(0)),), range(length), length)
+    return Walk((Run(range(length), range(length), 0.0),), range(length), length)
 
 
 def _taken(view: View, rows: range, columns: range) -> View:
     return view.slice(1, rows.start, len(rows), rows.step).slice(2, columns.start, len(columns), columns.step)
 
 
-def _mix(site: Site, source: Operand, target: View, runs: tuple[Run, Run], gain: Fraction, bias: int) -> Iterator[Node]:
+def _taps(share: float) -> list[int]:
+    part, whole = share.as_integer_ratio()
+    return [whole - part, part] if part else [1]
+
+
+def _mix(site: Site, source: Operand, target: View, runs: tuple[Run, Run], gain: float, bias: int) -> Iterator[Node]:
     """One phase: the mixture times `gain`, plus `bias`, with halves rounded away from zero."""
-    y, x = ([run.share.denominator - run.share.numerator, run.share.numerator][: 1 + bool(run.share)] for run in runs)
+    y, x = (_taps(run.share) for run in runs)
     divisor = sum(y) * sum(x) / gain
     # Double rounding is a plain one, away from zero, if the multiplier is one and the sum is under 2^30.
     multiplier, shift = (ONE, 30 + int(divisor).bit_length()) if divisor > 1 else (int(1 / divisor), 0)
     depth = target.shape[3]
-    weights = np.broadcast_to(np.outer(y, x).astype(np.int16)[:, :, None], (depth, len(y), len(x), 1))
-    filters = Filters(weights, *(np.full(depth, each, np.int64) for each in (int(bias * divisor), multiplier, shift)))
+    weights = np.empty((depth, len(y), len(x), 1), np.int16)
+    weights[:] = [[[down * across] for across in x] for down in y]
+    records = np.array([[int(bias * divisor)], [multiplier], [shift]], np.int64).repeat(depth, 1)
+    filters = Filters(weights, records[0], records[1], records[2])
     rows, columns = (run.inputs for run in runs)
     window = Window((len(y), len(x)), (rows.step, columns.step), pad_before=(-rows.start, -columns.start))
     for batch in range(target.shape[0]):
@@ -88,7 +95,7 @@ def _mix(site: Site, source: Operand, target: View, runs: tuple[Run, Run], gain:
 
 
 def _resample(
-    site: Site, source: Operand, target: View, walks: tuple[Walk, Walk], gain: Fraction = Fraction(1), bias: int = 0
+    site: Site, source: Operand, target: View, walks: tuple[Walk, Walk], gain: float = 1.0, bias: int = 0
 ) -> Iterator[Node]:
     for rows, columns in product(walks[0].runs, walks[1].runs):
         part = _taken(target, rows.outputs, columns.outputs)
@@ -107,13 +114,13 @@ def _resample(
 
 def lower_resize(site: Site) -> Iterator[Node]:
     source, target, (rows, columns) = View.of(site.input()), View.of(site.output), _walks(site)
-    denominator, counts = rows.denominator * columns.denominator, (len(rows.runs), len(columns.runs))
-    is_few = math.prod(counts) <= max(_FEW_MIXES if denominator > 1 else _FEW_COPIES, sum(counts))
-    if denominator <= _MAX_DENOMINATOR and (is_few or (denominator > 1 and source.dtype == INT16)):
+    finest, counts = rows.denominator * columns.denominator, (len(rows.runs), len(columns.runs))
+    is_few = math.prod(counts) <= max(_FEW_MIXES if finest > 1 else _FEW_COPIES, sum(counts))
+    if finest <= _MAX_DENOMINATOR and (is_few or (finest > 1 and source.dtype == INT16)):
         yield from _resample(site, Operand(source), target, (rows, columns))
         return
     # Between the passes nothing may be rounded, so 8-bit values are centred and kept in 16 bits.
-    gain = Fraction(columns.denominator)
+    gain = float(columns.denominator)
     middle, dtype = (0, source.dtype) if gain == 1 else (128 * (source.dtype == UINT8), INT16)
     widened = View.of(site.temporary("columns", (*source.shape[:2], *target.shape[2:]), dtype))
     yield from _resample(site, Operand(source, middle), widened, (_unchanged(source.shape[1]), columns), gain)

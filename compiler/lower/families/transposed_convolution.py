@@ -14,7 +14,7 @@ from compiler.lower.constraints import one_type
 from compiler.lower.filters import CONVOLVES, convolution_filters
 from compiler.lower.pointwise import operation
 from compiler.lower.scaling import clamp
-from compiler.lower.site import Lowering, Site
+from compiler.lower.site import Lowering, Site, once
 from compiler.lower.sliding import slide
 from compiler.lower.window_forms import repeated_filters
 from compiler.lower.windows import MAX_KERNEL_AREA, window_over
@@ -29,6 +29,7 @@ class _Phase:
     pad_before: int
 
 
+@once
 def _window(site: Site) -> Window:
     """Of the convolution that this is the transpose of, which runs over the output."""
     source, (outputs, height, width, inputs) = site.input(2), site.input(1).shape
