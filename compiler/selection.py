@@ -10,7 +10,8 @@ from dataclasses import replace
 from compiler.errors import InputError
 from compiler.ir.buffer import Purpose
 from compiler.ir.graph import Graph
-from compiler.memory.plan import NpuOperator, Plan, Point, make_plan
+from compiler.memory.placing import make_plan
+from compiler.memory.plan import NpuOperator, Plan, Point
 from compiler.npu.isa import Region
 from compiler.schedule.front import Candidate, Scheduler
 from compiler.sim.timing import Timer

@@ -1,42 +1,76 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+cdef int64_t _WORK_LIMIT, _BACKTRACKING, _CROWD, _CEILINGS_TRIED, _MOST_CLIMBS
+
 @cython.final
-cdef class _Item:
-    cdef readonly int64_t index, size_bytes, address
+cdef class Slot:
+    cdef public int64_t size_bytes, low, high
+    cdef readonly int64_t first, last, address
+    cdef public Slot source
     cdef list neighbours
+    cdef readonly object key
+    cdef int64_t rank, best_address
 
 @cython.final
-cdef class _Neighbour:
-    cdef readonly _Item item
-    cdef int64_t low, high
+cdef class Load:
+    cdef int64_t[::1] _live
+    cdef readonly int64_t peak_bytes
 
-@cython.locals(neighbour=_Neighbour)
-cdef _keep_apart(_Item item, _Item other, int64_t low, int64_t high)
+    @cython.locals(slot=Slot, source=Slot, time=int64_t)
+    cdef _count(self, list slots, int64_t times)
+
+    cpdef at(self, int64_t time)
+    cpdef bint add_within(self, Slot slot, int64_t size_bytes, double limit) except -1
+    cdef int64_t _most(self, Slot slot) except? -1
 
 @cython.final
 cdef class _Packer:
-    cdef list _items
+    cdef list _slots
     cdef int64_t[::1] _lows, _highs
-    cdef readonly int64_t work_of_a_pass
+    cdef int64_t _best_top, _work_of_a_pass
 
-    @cython.locals(item=_Item, other=_Item, low=int64_t, high=int64_t)
-    cdef _find_neighbours(self, buffers, overlays)
+    @cython.locals(slot=Slot, other=Slot)
+    cdef _find_neighbours(self)
 
-    @cython.locals(item=_Item, start=int64_t)
-    cpdef list first_fit(self, list order)
+    @cython.locals(slot=Slot)
+    cdef search(self, Load load, int64_t alignment, int64_t goal, int64_t effort)
 
-    @cython.locals(item=_Item, each=_Neighbour, untried=list, blamed=list)
-    cpdef list pack_under(self, int64_t ceiling, list order, int64_t tries)
+    @cython.locals(slot=Slot)
+    cdef finish(self)
 
-    @cython.locals(moved=_Item)
-    cpdef list climb(self, list addresses, int64_t goal, int64_t tries)
+    cdef list _by_key(self)
 
-    @cython.locals(item=_Item, address=int64_t)
-    cdef int64_t _end(self, list addresses, int64_t index) except -1
+    @cython.locals(slot=Slot)
+    cdef _keep(self)
 
-    cdef tuple _score(self, list addresses, int64_t goal)
-    cdef list _gap_ends(self, _Item item, int64_t highest)
+    @cython.locals(slot=Slot, top=int64_t)
+    cdef int64_t _top(self) except -1
 
-    @cython.locals(each=_Neighbour)
-    cdef int64_t _find_taken(self, _Item item) except -1
+    @cython.locals(slot=Slot, start=int64_t)
+    cdef _first_fit(self, list order)
+
+    @cython.locals(slot=Slot, rank=int64_t)
+    cdef _lower_ceilings(self, int64_t goal, int64_t alignment, int64_t attempts, int64_t effort)
+
+    @cython.locals(slot=Slot, other=Slot, ends=list, culprits=set, depth=int64_t, back=int64_t, end=int64_t)
+    cdef bint _pack_under(self, int64_t ceiling, list order, int64_t tries) except -1
+
+    @cython.locals(start=int64_t, latest=int64_t, address=int64_t)
+    cdef list _gap_ends(self, Slot slot, int64_t highest)
+
+    @cython.locals(slot=Slot, moved=Slot)
+    cdef _climb(self, int64_t goal, int64_t tries)
+
+    @cython.locals(slot=Slot, excess=int64_t)
+    cdef int64_t _excess(self, int64_t goal) except -1
+
+    @cython.locals(other=Slot)
+    cdef int64_t _find_taken(self, Slot slot) except -1
+
+    cdef int64_t _sorted(self, int64_t count) except -1
+
+@cython.locals(number=int64_t)
+cdef int64_t _below(bits, int64_t count) except -1
+
+cdef _integers(int64_t count)

@@ -1,4 +1,4 @@
-# cython: infer_types=True
+# cython: infer_types=True, wraparound=False, initializedcheck=False, binding=False
 """Packs buffers into one address space by lifetime.
 
 Two buffers that live together forbid a range of distances between their addresses: usually any at which they would
@@ -7,217 +7,270 @@ counted work, never by the clock. One tries orders in which each buffer takes th
 top and goes through time, pushing each buffer against either end of a gap, which is what chains of layers need.
 """
 
-import random
-from array import array
-from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Callable
+from operator import attrgetter
+from random import Random
 
-from compiler.integers import round_up
-from compiler.ir.buffer import ALIGNMENT, Buffer
-
-# For a pair (a, b): the address of a less that of b must not lie strictly between the two.
-Distances = Mapping[tuple[Buffer, Buffer], tuple[int, int]]
 _WORK_LIMIT = 40_000  # neighbours looked at, by each search
 _BACKTRACKING = 6  # placements tried, for each buffer
 _CROWD = 64  # neighbours: where buffers have more, each placement takes longer, so fewer are tried
+_CEILINGS_TRIED = 8
+_MOST_CLIMBS = 200
+_KEY = attrgetter("key")
 
 
-def live_bytes(buffers: Sequence[Buffer]) -> list[int]:
-    """At each time, counting each buffer whole."""
-    changes = [0] * (max([buffer.lifetime.last for buffer in buffers], default=0) + 2)
-    for buffer in buffers:
-        changes[buffer.lifetime.first] += buffer.size_bytes
-        changes[buffer.lifetime.last + 1] -= buffer.size_bytes
-    return list(accumulate(changes[:-1]))
+class Slot:
+    """Bytes that are needed from one time to another, both inclusive."""
+
+    def __init__(self, size_bytes: int, first: int, last: int) -> None:
+        self.size_bytes, self.first, self.last, self.address = size_bytes, first, last, -1
+        # If it may lie over another slot, that one's address less its own must not be strictly between the two bounds.
+        self.source: Slot | None = None
+        self.low = self.high = 0
+        # Notes of the search.
+        self.neighbours: list[Slot]
+        self.key: object
+        self.rank = self.best_address = 0
 
 
-def least_bytes(buffers: Sequence[Buffer], overlays: Distances) -> list[int]:
-    """At each time, with overlays as close as they may be. The largest is a lower bound for any packing."""
-    live = live_bytes(buffers)
-    for (a, b), (low, high) in overlays.items():
-        together = min(max(high + a.size_bytes, b.size_bytes), max(a.size_bytes, b.size_bytes - low))
-        live[max(a.lifetime.first, b.lifetime.first)] -= a.size_bytes + b.size_bytes - together
-    return live
+class Load:
+    """The bytes in use at each time, with overlays as close as they may be. No packing gets below its peak."""
+
+    def __init__(self, slots: list[Slot], times: int) -> None:
+        self._live = _integers(times + 1)
+        self._count(slots, times)
+
+    def _count(self, slots: list[Slot], times: int) -> None:
+        for slot in slots:
+            self._live[slot.first] += slot.size_bytes
+            self._live[slot.last + 1] -= slot.size_bytes
+            if (source := slot.source) is not None:
+                above = max(slot.high + source.size_bytes, slot.size_bytes)
+                below = max(source.size_bytes, slot.size_bytes - slot.low)
+                shared, time = source.size_bytes + slot.size_bytes - min(above, below), max(source.first, slot.first)
+                self._live[time] -= shared
+                self._live[time + 1] += shared
+        self.peak_bytes = self._live[0]
+        for time in range(1, times):
+            self._live[time] += self._live[time - 1]
+            self.peak_bytes = max(self.peak_bytes, self._live[time])
+
+    def at(self, time: int) -> int:
+        return self._live[time]
+
+    def add_within(self, slot: Slot, size_bytes: int, limit: float) -> bool:
+        """Adds so many bytes for the slot's lifetime, unless that would pass the limit."""
+        if self._most(slot) + size_bytes > limit:
+            return False
+        for time in range(slot.first, slot.last + 1):
+            self._live[time] += size_bytes
+            self.peak_bytes = max(self.peak_bytes, self._live[time])
+        return True
+
+    def _most(self, slot: Slot) -> int:
+        most = self._live[slot.first]
+        for time in range(slot.first, slot.last + 1):
+            most = max(most, self._live[time])
+        return most
 
 
-def allocate(
-    buffers: Sequence[Buffer], overlays: Distances, good_enough: int = 0, effort: int = 1, alignment: int = ALIGNMENT
-) -> dict[Buffer, int]:
-    """All sizes and distances are multiples of `alignment`, and so all addresses are."""
-    if not buffers:
-        return {}
-    live, packer = least_bytes(buffers, overlays), _Packer(buffers, overlays)
-    goal, passes = max(*live, good_enough), max(effort * _WORK_LIMIT // packer.work_of_a_pass, 1)
-    larger = [-buffer.size_bytes for buffer in buffers]
-    longer = [buffer.lifetime.first - buffer.lifetime.last - 1 for buffer in buffers]
-    tighter = [-max(live[buffer.lifetime.first : buffer.lifetime.last + 1]) for buffer in buffers]
-    bulkier = [-size * span for size, span in zip(larger, longer, strict=True)]
-    best = packer.first_fit(_order_by(tighter, larger))
-    for key in (larger, bulkier):
-        if packer.top(best) > max(live):
-            best = min([best, packer.first_fit(_order_by(key))], key=packer.top)
-    in_time = _order_by([buffer.lifetime.first for buffer in buffers], longer, larger)
-    count, crowding = len(buffers), max(packer.work_of_a_pass, _CROWD * len(buffers))
-    tries = max(effort * _BACKTRACKING * count * _CROWD * count // crowding, count)
-    failed = goal - alignment
-    for attempt in range(min(passes // _BACKTRACKING + 1, 8)):
-        if packer.top(best) <= failed + alignment:
-            break
-        ceiling = round_up((failed + packer.top(best)) // 2 - alignment + 1, alignment) if attempt else goal
-        packed = packer.pack_under(ceiling, in_time, tries)
-        best, failed = (packed, failed) if packed else (best, ceiling)
-    if packer.top(best) > goal:
-        best = packer.climb(best, goal, min(passes, 200 * effort))
-    return dict(zip(buffers, best, strict=True))
-
-
-def _order_by(*keys: list[int]) -> list[int]:
-    return [entry[-1] for entry in sorted(zip(*keys, range(len(keys[0])), strict=True))]
-
-
-class _Item:
-    """A buffer, and where it lies in the packing that is being tried."""
-
-    def __init__(self, index: int, size_bytes: int) -> None:
-        self.index, self.size_bytes, self.address = index, size_bytes, -1
-        self.neighbours: list[_Neighbour] = []
-
-
-class _Neighbour:
-    """Another that lives with it, and the distances above that one between which it cannot lie."""
-
-    item: _Item
-    low: int
-    high: int
-
-
-def _keep_apart(item: _Item, other: _Item, low: int, high: int) -> None:
-    neighbour = _Neighbour.__new__(_Neighbour)
-    neighbour.item, neighbour.low, neighbour.high = other, low, high
-    item.neighbours.append(neighbour)
+def allocate(slots: list[Slot], load: Load, alignment: int, good_enough: int = 0, effort: int = 1) -> int:
+    """Gives each slot its address, and returns the top. All sizes and distances are multiples of `alignment`."""
+    packer = _Packer(slots)
+    if slots:
+        packer.search(load, alignment, max(load.peak_bytes, good_enough), effort)
+    return packer.finish()
 
 
 class _Packer:
-    """Orders are lists of indices, and packings are lists of addresses by index."""
+    """A slot's `address` is that of the packing being tried, and its `best_address` that of the best so far."""
 
-    def __init__(self, buffers: Sequence[Buffer], overlays: Distances) -> None:
-        self._items = [_Item(index, buffer.size_bytes) for index, buffer in enumerate(buffers)]
-        self._lows, self._highs = memoryview(array("q", [0] * len(buffers))), memoryview(array("q", [0] * len(buffers)))
-        self.work_of_a_pass = len(buffers)
-        self._find_neighbours(buffers, overlays)
+    def __init__(self, slots: list[Slot]) -> None:
+        self._slots, self._best_top, self._work_of_a_pass = slots, 0, len(slots)
+        self._lows, self._highs = _integers(len(slots)), _integers(len(slots))
+        self._find_neighbours()
 
-    def _find_neighbours(self, buffers: Sequence[Buffer], overlays: Distances) -> None:
-        closer: dict[Buffer, dict[Buffer, tuple[int, int]]] = {}
-        for (a, b), (low, high) in overlays.items():
-            closer.setdefault(a, {})[b], closer.setdefault(b, {})[a] = (low, high), (-high, -low)
-        lasts = [buffer.lifetime.last for buffer in buffers]
-        alive: list[_Item] = []
-        for index in _order_by([buffer.lifetime.first for buffer in buffers]):
-            item, first, own = self._items[index], buffers[index].lifetime.first, closer.get(buffers[index])
-            alive = [other for other in alive if lasts[other.index] >= first]
+    def _find_neighbours(self) -> None:
+        for slot in self._slots:
+            slot.key, slot.neighbours = slot.first, []
+        alive: list[Slot] = []
+        for slot in self._by_key():
             for other in alive:
-                low, high = -item.size_bytes, other.size_bytes
-                if own is not None and buffers[other.index] in own:
-                    low, high = own[buffers[other.index]]
-                _keep_apart(item, other, low, high)
-                _keep_apart(other, item, -high, -low)
-            self.work_of_a_pass += 2 * len(alive)
-            alive.append(item)
+                if other.last >= slot.first:
+                    slot.neighbours.append(other)
+                    other.neighbours.append(slot)
+            self._work_of_a_pass += 2 * len(slot.neighbours)
+            alive = [*slot.neighbours, slot]
 
-    def top(self, addresses: list[int]) -> int:
-        return self._score(addresses, 0)[0]
+    def search(self, load: Load, alignment: int, goal: int, effort: int) -> None:
+        for slot in self._slots:  # the tightest first
+            slot.key = (-load._most(slot), -slot.size_bytes)
+        self._first_fit(self._by_key())
+        self._keep()
+        for by_bulk in range(2):  # the largest first, and then the bulkiest in space and time
+            if self._best_top > load.peak_bytes:
+                for slot in self._slots:
+                    slot.key = -slot.size_bytes * (slot.last - slot.first + 1 if by_bulk else 1)
+                self._first_fit(self._by_key())
+                if self._top() < self._best_top:
+                    self._keep()
+        passes = max(effort * _WORK_LIMIT // self._work_of_a_pass, 1)
+        if self._best_top > goal:
+            self._lower_ceilings(goal, alignment, min(passes // _BACKTRACKING + 1, _CEILINGS_TRIED), effort)
+        if self._best_top > goal:
+            self._climb(goal, min(passes, _MOST_CLIMBS * effort))
 
-    def first_fit(self, order: list[int]) -> list[int]:
-        for item in self._items:
-            item.address = -1
-        for index in order:
-            item, start = self._items[index], 0
-            for taken in range(self._find_taken(item)):
+    def finish(self) -> int:
+        for slot in self._slots:
+            slot.address, slot.key = slot.best_address, None
+            slot.neighbours.clear()
+        return self._best_top
+
+    def _by_key(self) -> list[Slot]:
+        return sorted(self._slots, key=_KEY)
+
+    def _keep(self) -> None:
+        self._best_top = self._top()
+        for slot in self._slots:
+            slot.best_address = slot.address
+
+    def _top(self) -> int:
+        top = 0
+        for slot in self._slots:
+            top = max(top, slot.address + slot.size_bytes)
+        return top
+
+    def _first_fit(self, order: list[Slot]) -> None:
+        for slot in order:
+            slot.address = -1
+        for slot in order:
+            start = 0
+            for taken in range(self._find_taken(slot)):
                 if start <= self._lows[taken]:
                     break
                 start = max(start, self._highs[taken])
-            item.address = start
-        return [item.address for item in self._items]
+            slot.address = start
 
-    def pack_under(self, ceiling: int, order: list[int], tries: int) -> list[int] | None:
-        """Depth first. When a buffer finds no place, it goes back to the last one that was in its way."""
-        for item in self._items:
-            item.address = -1
-        rank = {index: depth for depth, index in enumerate(order)}
-        untried: list[list[int]] = []
-        blamed: list[set[int]] = []
-        while len(untried) < len(order):
-            item = self._items[order[len(untried)]]
-            untried.append(self._gap_ends(item, ceiling - item.size_bytes))
-            blamed.append({rank[each.item.index] for each in item.neighbours if each.item.address >= 0})
-            while not untried[-1]:
-                if not blamed[-1]:
-                    return None
-                back = max(blamed[-1])
-                blamed[back] |= blamed[-1] - {back}
-                for undone in order[back : len(untried)]:
-                    item = self._items[undone]
-                    item.address = -1
-                del untried[back + 1 :], blamed[back + 1 :]
-            item = self._items[order[len(untried) - 1]]
-            item.address = untried[-1].pop()
-            tries -= 1
-            if tries < 0:
-                return None
-        return [item.address for item in self._items]
-
-    def climb(self, addresses: list[int], goal: int, tries: int) -> list[int]:
-        """From the order of the addresses given."""
-        order, best, chance = _order_by(addresses), self._score(addresses, goal), random.Random(0)
-        for _ in range(tries):
-            if best[0] <= goal:
+    def _lower_ceilings(self, goal: int, alignment: int, attempts: int, effort: int) -> None:
+        """The goal first, and then by halving."""
+        for slot in self._slots:
+            slot.key = (slot.first, -slot.last, -slot.size_bytes)
+        in_time, count, failed = self._by_key(), len(self._slots), goal - alignment
+        for rank, slot in enumerate(in_time):
+            slot.rank = rank
+        tries = max(effort * _BACKTRACKING * count * _CROWD * count // max(self._work_of_a_pass, _CROWD * count), count)
+        for attempt in range(attempts):
+            if self._best_top <= failed + alignment:
                 break
-            # Let a buffer that sticks out, or one that is in its way, go ahead of a neighbour.
-            moved = chance.choice([self._items[i] for i in order if self._end(addresses, i) > goal])
-            for _ in range(chance.randrange(3)):
-                moved = chance.choice(moved.neighbours).item
-            changed = order.copy()
-            changed.remove(moved.index)
-            changed.insert(changed.index(chance.choice(moved.neighbours).item.index), moved.index)
-            attempt = self.first_fit(changed)
-            if (result := self._score(attempt, goal)) <= best:
-                best, order, addresses = result, changed, attempt
-        return addresses
+            ceiling = (failed + self._best_top) // 2 // alignment * alignment if attempt else goal
+            if self._pack_under(ceiling, in_time, tries):
+                self._keep()
+            else:
+                failed = ceiling
 
-    def _end(self, addresses: list[int], index: int) -> int:
-        item, address = self._items[index], addresses[index]
-        return address + item.size_bytes
+    def _pack_under(self, ceiling: int, order: list[Slot], tries: int) -> bool:
+        """Depth first. When a slot finds no place, it goes back to the last one that was in its way."""
+        for slot in order:
+            slot.address = -1
+        untried: list[list[int]] = []
+        blamed: dict[int, set[int]] = {}  # by those that came back to each depth
+        depth = 0
+        while depth < len(order):
+            slot = order[depth]
+            untried.append(ends := self._gap_ends(slot, ceiling - slot.size_bytes))
+            blamed.pop(depth, None)
+            while not ends:
+                culprits = blamed.get(depth) or set()
+                for other in slot.neighbours:
+                    if other.rank < depth:
+                        culprits.add(other.rank)
+                if not culprits:
+                    return False
+                culprits.remove(back := max(culprits))
+                culprits.update(blamed.get(back, ()))
+                blamed[back] = culprits
+                while depth > back:
+                    untried.pop()
+                    depth -= 1
+                    slot, ends = order[depth], untried[depth]
+                    slot.address = -1
+            end = ends.pop()
+            slot.address = ceiling - slot.size_bytes - (end >> 1) if end & 1 else end >> 1
+            depth, tries = depth + 1, tries - 1
+            if tries < 0:
+                return False
+        return True
 
-    def _score(self, addresses: list[int], goal: int) -> tuple[int, int]:
-        """The top, and then all that sticks out, so that partial progress counts too."""
-        top = excess = 0
-        for index in range(len(addresses)):
-            end = self._end(addresses, index)
-            top, excess = max(top, end), excess + max(end - goal, 0)
-        return top, excess
-
-    def _gap_ends(self, item: _Item, highest: int) -> list[int]:
-        """The lowest and highest address of each range that it can take, with those nearest the middle first."""
-        ends, start, count = set(), 0, self._find_taken(item)
+    def _gap_ends(self, slot: Slot, highest: int) -> list[int]:
+        """The lowest and highest address of each range that it can take, with those nearest the middle first.
+        Each is twice its distance from 0, or one more than twice its distance from `highest` if that is nearer."""
+        ends, start, latest, count = [], 0, -1, self._find_taken(slot)
         for taken in range(count + 1):
             stop = min(self._lows[taken], highest) if taken < count else highest
-            if start <= stop:
-                ends.add((min(start, highest - start), start))
-                ends.add((min(stop, highest - stop), stop))
+            for side in range(2 if start <= stop else 0):
+                if (address := stop if side else start) > latest:
+                    ends.append(min(2 * address, 2 * (highest - address) + 1))
+                    latest = address
             if taken < count:
                 start = max(start, self._highs[taken])
-        return [address for _, address in sorted(ends, reverse=True)]
+        ends.sort()
+        ends.reverse()
+        return ends
 
-    def _find_taken(self, item: _Item) -> int:
-        """Lists the ranges that its neighbours forbid, in rising order, and gives their number. A Shell sort."""
+    def _climb(self, goal: int, tries: int) -> None:
+        """From the order of the best addresses."""
+        for slot in self._slots:
+            slot.key = slot.address = slot.best_address
+        order, least_excess, bits = self._by_key(), self._excess(goal), Random(0).getrandbits
+        while tries and self._best_top > goal:
+            # Let a slot that sticks out, or one that is in its way, go ahead of a neighbour.
+            sticking = [slot for slot in order if slot.best_address + slot.size_bytes > goal]
+            moved = sticking[_below(bits, len(sticking))]
+            for _ in range(_below(bits, 3)):
+                moved = moved.neighbours[_below(bits, len(moved.neighbours))]
+            ahead_of, changed = moved.neighbours[_below(bits, len(moved.neighbours))], []
+            for slot in order:
+                if slot is ahead_of:
+                    changed.append(moved)
+                if slot is not moved:
+                    changed.append(slot)
+            self._first_fit(changed)
+            top, excess, tries = self._top(), self._excess(goal), tries - 1
+            if top < self._best_top or (top == self._best_top and excess <= least_excess):
+                order, least_excess = changed, excess
+                self._keep()
+
+    def _excess(self, goal: int) -> int:
+        """All that sticks out, so that partial progress counts too."""
+        excess = 0
+        for slot in self._slots:
+            excess += max(slot.address + slot.size_bytes - goal, 0)
+        return excess
+
+    def _find_taken(self, slot: Slot) -> int:
+        """Lists the open ranges of addresses that its neighbours forbid, in rising order, and gives their number."""
         count = 0
-        for each in item.neighbours:
-            if each.item.address >= 0:
-                self._lows[count], self._highs[count] = each.item.address + each.low, each.item.address + each.high
-                count += 1
+        for other in slot.neighbours:
+            if other.address < 0:
+                continue
+            low, high = other.address - slot.size_bytes, other.address + other.size_bytes
+            if other.source is slot:
+                low, high = other.address + other.low, other.address + other.high
+            elif slot.source is other:
+                low, high = other.address - slot.high, other.address - slot.low
+            # In a crowd most lie next to the one before, so joining them leaves few to sort.
+            while count and low < self._highs[count - 1] and self._lows[count - 1] < high:
+                count -= 1
+                low, high = min(low, self._lows[count]), max(high, self._highs[count])
+            self._lows[count], self._highs[count] = low, high
+            count += 1
+        return self._sorted(count)
+
+    def _sorted(self, count: int) -> int:
+        """A Shell sort."""
         step = count
         while step > 1:
-            step = step // 4 | 1
+            step = step >> 2 | 1
             for last in range(step, count):
                 low, high, at = self._lows[last], self._highs[last], last
                 while at >= step and self._lows[at - step] > low:
@@ -225,3 +278,17 @@ class _Packer:
                     at -= step
                 self._lows[at], self._highs[at] = low, high
         return count
+
+
+def _below(bits: Callable[[int], int], count: int) -> int:
+    """A random number."""
+    width = 1
+    while count >> width:
+        width += 1
+    while (number := bits(width)) >= count:
+        pass
+    return number
+
+
+def _integers(count: int) -> memoryview:
+    return memoryview(bytearray(8 * count + 8)).cast("q")

@@ -9,6 +9,7 @@ cdef class Skyline:
     cdef int64_t _count
     cdef readonly int64_t found_at, found_free_after
 
+    cpdef clear(self, int64_t size_bytes)
     cpdef copy(self, Skyline other)
     cpdef use(self, int64_t start, int64_t size_bytes, int64_t until)
     cpdef settle(self, int64_t step)

@@ -1,4 +1,4 @@
-# cython: infer_types=True, wraparound=False, initializedcheck=False
+# cython: infer_types=True, wraparound=False, initializedcheck=False, binding=False
 """For each address, the last step that uses it so far. A weight buffer goes wherever it can be filled soonest."""
 
 from array import array
@@ -10,10 +10,14 @@ _IN_USE = IN_USE  # the .pxd makes a C variable of this, which Python could not 
 class Skyline:
     def __init__(self, size_bytes: int) -> None:
         # Of segments. The starts rise from 0, and the last is the top of the memory, which is always in use.
-        self._starts = memoryview(array("q", (0, size_bytes)))
-        self._steps = memoryview(array("q", (-1 if size_bytes else IN_USE, IN_USE)))
-        self._count = 2 if size_bytes else 1
+        self._starts, self._steps = memoryview(array("q", bytes(256))), memoryview(array("q", bytes(256)))
         self.found_at = self.found_free_after = 0
+        self.clear(size_bytes)
+
+    def clear(self, size_bytes: int) -> None:
+        self._starts[0], self._steps[0] = 0, -1 if size_bytes else _IN_USE
+        self._starts[1], self._steps[1] = size_bytes, _IN_USE
+        self._count = 2 if size_bytes else 1
 
     def copy(self, other: "Skyline") -> None:
         self._reserve(other._count)

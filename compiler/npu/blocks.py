@@ -1,8 +1,9 @@
 """How an operation is cut into blocks."""
 
+from compiler.ir.buffer import BRICK
 from compiler.ir.operations import Kind, Operation
 from compiler.ir.tensor import INT16
-from compiler.npu.weights.order import Traversal, WeightOrder
+from compiler.npu.weights.order import Traversal, WeightOrder, stream_length
 from compiler.records import record
 from compiler.target.accelerators import Accelerator
 
@@ -36,7 +37,9 @@ def is_single_row(operation: Operation, npu: Accelerator) -> bool:
     return npu.micro_block[0] == 2 and operation.ofm.view.shape[0] == operation.window.extent(0) == 1
 
 
-def traversals(operation: Operation) -> tuple[Traversal, ...]:
-    if operation.kind == Kind.CONV:
-        return Traversal.DEPTH_FIRST, Traversal.PART_KERNEL_FIRST
-    return (Traversal.DEPTHWISE if operation.kind == Kind.DEPTHWISE else Traversal.DEPTH_FIRST,)
+def traversals_by_length(operation: Operation, npu: Accelerator) -> list[Traversal]:
+    """Those that it can take, with the fewest filler zeros first."""
+    if operation.kind is not Kind.CONV or operation.filters is None:
+        return [Traversal.DEPTHWISE if operation.kind is Kind.DEPTHWISE else Traversal.DEPTH_FIRST]
+    shape, both = operation.filters.weights.shape, (Traversal.DEPTH_FIRST, Traversal.PART_KERNEL_FIRST)
+    return sorted(both, key=lambda each: stream_length(shape, weight_order(operation, BRICK, each, npu)))

@@ -123,9 +123,10 @@ def _peak(part: Part, first_step: int) -> dict[str, Any]:
 def _overwritten(part: Part, layout: Layout) -> Iterator[str]:
     """The inputs whose bytes an inference may change."""
     arena, places = part.plan.arena, [place for each in layout.parts for place in _in_arena(each).values()]
-    for tensor, own in arena.buffers.items():
+    for tensor, home in arena.storage.items():
         if tensor.source in part.source.inputs:
-            start = part.base + arena.addresses[own]
+            own = arena.slots[home]
+            start = part.base + own.address
             sharers = sum(place.start < start + own.size_bytes and start < place.stop for place in places)
-            if sharers > 1 or sum(buffer is own for buffer in arena.buffers.values()) > 1:
+            if sharers > 1 or len(home.tensors) > 1:
                 yield tensor.name

@@ -1,98 +1,137 @@
-# cython: infer_types=True, cdivision=True
+# cython: infer_types=True, cdivision=True, binding=False
 """What an operation costs in each block shape that fits SHRAM.
 
 This is the search's own estimate. The simulator's timing, which scores the result, shares no code with it.
 """
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Container, Hashable, Mapping
 
 from compiler.ir.buffer import BRICK
 from compiler.ir.operations import Kind, Operation
+from compiler.ir.tensor import Tensor
 from compiler.ir.view import View
-from compiler.npu.blocks import MAX_BLOCK, Block, has_wide_accumulators, is_single_row, job_depth
-from compiler.npu.isa import InputScaling, Region
+from compiler.memory.storage import Storage
+from compiler.npu.blocks import MAX_BLOCK, is_single_row, job_depth
+from compiler.npu.isa import Region
 from compiler.npu.shram import Shram
-from compiler.npu.weights.order import SUB_KERNEL_SPAN, Traversal
+from compiler.npu.weights.order import Traversal
+from compiler.schedule.rates import mac_cycles, output_rate, sub_kernel_taps
 from compiler.target.accelerators import Accelerator
 from compiler.target.memories import Target
 
-# Cycles of the output stage for one element, by MACs per cycle: 32, 64, 128, 256.
-_PLAIN = (2, 1, 0.5, 0.25)
-_MAX_POOL = (1, 0.5, 0.25, 0.125)
-_MUL = (3, 1.5, 0.75, 0.375)
-_WIDENING_MUL = (3, 1.5, 0.75, 0.5)
-_ADD = (4, 2, 1, 0.5)
-_SCALED_ADD = (6, 3, 1.5, 0.75)
-_UNARY_32 = (2, 1, 0.75, 0.625)
-_BINARY_32 = (3, 1.5, 1.25, 1.125)
 _FIXED_OVERHEAD = 40
 _REFILL_SHARE = 0.5  # how much of a refill shows depends on a BLOCKDEP that is not known yet
 _TRAFFIC_WEIGHT = 0.02  # among blocks equally fast, take the one that moves least: real buses are not ideal
-_BRICK = BRICK  # the .pxd makes a C variable of it, which it cannot do for an imported name
+_BRICK, _DEEPEST = BRICK, MAX_BLOCK[2]  # the .pxd makes C variables of these, which it cannot do for imported names
+_ON_PORT_1, _IN_BRICKS, _IS_ROLLING, _HOME_BITS = 1, 2, 4, 3
 
 
-class Home(NamedTuple):
-    """As much of where an operand lies as its cost depends on."""
+class Homes:
+    """As much of where operands lie as costs depend on: a few bits for each, with the output's lowest."""
 
-    region: Region
-    in_bricks: bool
-    is_rolling: bool = False
+    def __init__(
+        self,
+        storage: Mapping[Tensor, Storage],
+        bricks: Container[Storage],
+        rings: Container[Storage],
+        cached: Container[Storage],
+        target: Target,
+    ) -> None:
+        self._storage, self._bricks, self._rings, self._cached = storage, bricks, rings, cached
+        self._constant_port, self._arena_port = target.port(Region.CONSTANTS), target.port(Region.ARENA)
+        self._cache_port = target.port(Region.FAST_SCRATCH)
+
+    def of(self, operation: Operation) -> int:
+        homes, shift = self._of(operation.ofm.view.tensor), _HOME_BITS
+        for view in operation.reads:
+            homes, shift = homes | self._of(view.tensor) << shift, shift + _HOME_BITS
+        return homes
+
+    def _of(self, tensor: Tensor) -> int:
+        if (home := self._storage.get(tensor)) is None:
+            return self._constant_port if tensor.is_constant else self._arena_port
+        port = self._cache_port if home in self._cached else self._arena_port
+        return port | _IN_BRICKS * (home in self._bricks) | _IS_ROLLING * (home in self._rings)
 
 
-class Choice(NamedTuple):
-    score: float
-    block: Block
-    cycles: float
-    passes: int  # over the weights: one for each block position in the plane
+def are_plain(homes: int) -> bool:
+    """Whether no operand is in bricks or rolls."""
+    return not (homes | homes >> _HOME_BITS | homes >> 2 * _HOME_BITS) & (_IN_BRICKS | _IS_ROLLING)
+
+
+def costly_homes(operation: Operation, target: Target) -> int:
+    """The bits that its costs depend on. Where bursts are free and pixels fill the bus, bricks make no difference."""
+    first, second = target.system.ports
+    has_bursts, bus_bytes = first.burst_cycles(False) or second.burst_cycles(False), target.accelerator.bus_bytes
+    mask = shift = 0
+    for view in operation.writes + operation.reads:
+        is_ragged = view.shape[2] * view.dtype.itemsize % bus_bytes
+        mask, shift = mask | (_ON_PORT_1 | (_IN_BRICKS if has_bursts or is_ragged else 0)) << shift, shift + _HOME_BITS
+    return mask
 
 
 def geometry(operation: Operation) -> Hashable:
-    """All of an operation that its costs depend on, so that equal layers are costed once."""
-    views = (operation.ofm.view, *operation.reads)
-    operands = tuple([(view.shape[1:], view.dtype, view.strides[1] == view.shape[2]) for view in views])
-    rows = tuple([view.shape[0] for view in (views[0], *views[2:])])
-    window, activation = operation.window, operation.activation
-    output_stage = (activation.table is None, activation.function, operation.input_scaling, operation.ifm2 is None)
-    return operation.kind, operands, rows, window.taps, window.stride, window.dilation, output_stage
+    """All of an operation that its costs depend on but its height, so that equal layers are costed once."""
+    window, activation, reads = operation.window, operation.activation, operation.reads
+    key = [operation.kind, window.taps, window.stride, window.dilation, operation.input_scaling, operation.ifm2 is None]
+    key += activation.table is None, activation.function, len(reads) > 1 and reads[1].shape[0] == 1
+    for view in operation.writes + reads:
+        _, width, depth = view.shape
+        key += width, depth, view.dtype, view.strides[1] == depth
+    return tuple(key)
 
 
 class _Cut:
     """One axis of the output, in blocks of one side."""
 
-    def __init__(self, size: int, side: int, unit: int) -> None:
-        self.side, self.blocks = side, _ceil_div(size, side)
-        self.last = size - (self.blocks - 1) * side
-        self.side_units, self.last_units = _ceil_div(side, unit), _ceil_div(self.last, unit)  # in micro-blocks
-        self.fetched = 0  # input rows or columns, summed over blocks and sub-kernels
+    side: int
+    blocks: int
+    last: int  # the side of the last block
+    side_units: int  # in micro-blocks
+    last_units: int
+    fetched: int  # input rows or columns, summed over blocks and sub-kernels
 
 
-class _Shape:
-    """One block shape, and its cycles in each stage."""
+class _Axis:
+    """Of the plane."""
 
-    height: int
-    width: int
-    depth: int
-    passes: int
-    compute: float
-    reads0: float  # of feature maps, on each port
-    reads1: float
-    writes: float
-    refill: float  # to fill and drain the pipeline
+    def __init__(self, operation: Operation, axis: int, npu: Accelerator) -> None:
+        self._unit = self._work_unit = npu.micro_block[axis]
+        if operation.kind is Kind.CONV and is_single_row(operation, npu) and operation.ofm.view.shape[1] % 2 == 0:
+            self._work_unit = 4 if axis else 1
+        window = operation.window
+        self._limit, self._stride, dilation = MAX_BLOCK[axis], window.stride[axis], window.dilation[axis]
+        self._sub_kernels = self._extents = 0
+        for count, taps in sub_kernel_taps(operation, axis):
+            self._sub_kernels += count
+            self._extents += count * ((taps - 1) * dilation + 1)
+
+    def cuts(self, size: int) -> list[_Cut]:
+        """Of the sides that give one number of blocks, the shortest evens them out. Powers of two fill SHRAM well."""
+        cuts, side, blocks = [], 0, 0
+        while side < size and side + self._unit <= self._limit:
+            side += self._unit
+            if _ceil_div(size, side) != blocks or side & (side - 1) == 0:
+                cuts.append(cut := _cut(size, side, self._work_unit))
+                blocks = cut.blocks
+                cut.fetched = self._sub_kernels * (size - blocks) * self._stride + blocks * self._extents
+        return cuts
 
 
 class _Traffic:
     """Moves one operand. Each run of bytes is rounded up to the bus: a pixel's channels, or a row of a dense tensor."""
 
-    def __init__(self, view: View, home: Home, written: bool, stride: int, target: Target) -> None:
+    def __init__(self, view: View, home: int, written: bool, stride: int, target: Target) -> None:
         self.height, self.width, self.depth = view.shape
-        self.port, self._element_bytes, self._stride = target.port(home.region), view.dtype.itemsize, stride
-        self._in_bricks, self._is_dense = home.in_bricks, not home.in_bricks and view.strides[1] == view.shape[2]
+        self.port, self._element_bytes, self._stride = home & _ON_PORT_1, view.dtype.itemsize, stride
+        self._in_bricks = home & _IN_BRICKS != 0
+        self._is_dense = not self._in_bricks and view.strides[1] == self.depth
         self._bus_bytes, self._bandwidth = target.accelerator.bus_bytes, target.bytes_per_cycle(self.port)
-        memory = target.memory(home.region)
+        memory = target.system.ports[self.port]
         self._burst_bytes, self._burst_cycles = memory.burst_bytes, memory.burst_cycles(written)
+        self.latency = memory.write_latency if written else memory.read_latency
 
-    def cycles(self, pixels: float, block_width: int, block_depth: int) -> float:
+    def pixel_cycles(self, block_width: int, block_depth: int) -> float:
         depth, size, bus = self.depth, self._element_bytes, self._bus_bytes
         taken = min(block_depth, depth)
         in_rows = self._is_dense and taken == depth
@@ -100,7 +139,7 @@ class _Traffic:
             per_pixel = depth * size + (bus / 2.0 / min(block_width, self.width) if depth * size % bus else 0.0)
         else:
             per_pixel = depth // taken * _round_up(taken * size, bus) + _round_up(depth % taken * size, bus)
-        cycles = pixels * per_pixel / self._bandwidth
+        cycles = per_pixel / self._bandwidth
         if not self._burst_cycles:
             return cycles
         columns = min(block_width * self._stride, self.width)
@@ -110,53 +149,99 @@ class _Traffic:
             runs, run_bytes = 1.0 / columns, columns * depth * size
         else:
             runs, run_bytes = _ceil_div(depth, taken), taken * size
-        return max(cycles, pixels * runs * _ceil_div(run_bytes, self._burst_bytes) * self._burst_cycles)
+        return max(cycles, runs * _ceil_div(run_bytes, self._burst_bytes) * self._burst_cycles)
+
+
+class _Face:
+    """A block's width and depth, and the cycles that each pixel of each operand then takes to move."""
+
+    columns: _Cut
+    layers: _Cut
+    ifm: float
+    ifm2: float
+    ofm: float
+
+
+class Shape:
+    """One block shape, and its cycles in each stage."""
+
+    height: int
+    width: int
+    depth: int
+    passes: int  # over the weights: one for each block position in the plane
+    compute: float
+    reads0: float  # of feature maps, on each port
+    reads1: float
+    writes: float
+    refill: float  # to fill and drain the pipeline
 
 
 class BlockCosts:
-    def __init__(self, operation: Operation, traversal: Traversal, homes: Sequence[Home], target: Target) -> None:
-        """`homes` are those of the output and then of the inputs."""
+    """For stripes of any height that agree with the operation on whether they are a single row."""
+
+    def __init__(self, operation: Operation, traversal: Traversal, homes: int, target: Target) -> None:
         npu, reads = target.accelerator, operation.reads
         self.traversal, self._mixes_channels = traversal, operation.kind.mixes_channels
-        self._ofm = _Traffic(operation.ofm.view, homes[0], True, 1, target)
-        self._ifm = _Traffic(reads[0], homes[1], False, operation.window.stride[1], target)
-        self._ifm2 = _Traffic(reads[1], homes[2], False, 1, target) if len(reads) > 1 else None
+        self._ofm = _Traffic(operation.ofm.view, homes, True, 1, target)
+        self._ifm = _Traffic(reads[0], homes >> _HOME_BITS, False, operation.window.stride[1], target)
+        self._ifm2 = _Traffic(reads[1], homes >> 2 * _HOME_BITS, False, 1, target) if len(reads) > 1 else None
         self._jobs = _ceil_div(self._ifm.depth, job_depth(operation, traversal)) if self._mixes_channels else 1
-        self._latency = target.memory(homes[1].region).read_latency + target.memory(homes[0].region).write_latency
-        self._position_cycles, self._least_cycles = _mac_cycles(operation, traversal, npu)
-        self._output_cycles = npu.micro_block[2] * _output_rate(operation, npu)
-        self._shapes: list[_Shape] = []
-        heights, widths = _plane_cuts(operation, 0, npu), _plane_cuts(operation, 1, npu)
-        self._cost_all(
-            Shram(operation, traversal, npu), heights, widths, _depth_cuts(self._ofm.depth, npu.micro_block[2])
-        )
+        self._position_cycles, self._least_cycles = mac_cycles(operation, traversal, npu)
+        self._output_cycles = npu.micro_block[2] * output_rate(operation, npu)
+        self._shram, self._rows = Shram(operation, traversal, npu), _Axis(operation, 0, npu)
+        self._shapes: dict[int, list[Shape]] = {}
+        self._faces: list[_Face] = []
+        self._find_faces(_Axis(operation, 1, npu), npu.micro_block[2])
+        self.score = self.cycles = 0.0  # of the last answer of `best`
 
-    def best(self, slice_depth: int, port: int, weight_cycles: float, flash_cycles: float) -> Choice | None:
-        """The weights take `weight_cycles` on that port for each pass, and `flash_cycles` to be fetched once."""
-        best, best_score, best_cycles = None, 0.0, 0.0
-        for shape in self._shapes:
-            if slice_depth < self._ofm.depth and slice_depth % shape.depth:
+    def best(self, rows: int, slice_depth: int, port: int, weight_cycles: float, flash_cycles: float) -> Shape | None:
+        """The weights take `weight_cycles` on that port for each pass, and `flash_cycles` to be fetched once.
+        A slice is the whole depth or a power of two, which blocks must divide."""
+        if (shapes := self._shapes.get(rows)) is None:
+            shapes = self._shapes[rows] = self._cost_all(rows)
+        best = None
+        for shape in shapes:
+            if slice_depth < self._ofm.depth and (shape.depth > slice_depth or shape.depth & (shape.depth - 1)):
                 continue
             reads0 = shape.reads0 + (0 if port else shape.passes * weight_cycles)
             reads1 = shape.reads1 + (shape.passes * weight_cycles if port else 0)
             cycles = max(shape.compute, shape.writes, reads0, reads1) + _REFILL_SHARE * shape.refill
             score = max(cycles, flash_cycles) + _TRAFFIC_WEIGHT * (cycles + reads0 + reads1)
-            if best is None or score < best_score:
-                best, best_score, best_cycles = shape, score, cycles
-        if best is None:
-            return None
-        return Choice(best_score, Block(best.height, best.width, best.depth, self.traversal), best_cycles, best.passes)
+            if best is None or score < self.score:
+                best, self.score, self.cycles = shape, score, cycles
+        return best
 
-    def _cost_all(self, shram: Shram, heights: list[_Cut], widths: list[_Cut], depths: list[_Cut]) -> None:
-        for rows in heights:
-            for columns in widths:
-                for layers in depths:
-                    if not shram.fits(rows.side, columns.side, layers.side):
-                        break
-                    self._shapes.append(self._cost(rows, columns, layers))
+    def _find_faces(self, columns_axis: _Axis, depth_unit: int) -> None:
+        ifm, whole = self._ifm, _round_up(self._ofm.depth, depth_unit)
+        depths, side = [], 0
+        while (side := min(side + _BRICK, whole)) <= _DEEPEST:
+            depths.append(_cut(self._ofm.depth, side, depth_unit))
+            if side == whole:
+                break
+        for columns in columns_axis.cuts(self._ofm.width):
+            for layers in depths:
+                if not self._shram.fits(self._rows._unit, columns.side, layers.side):
+                    break
+                self._faces.append(face := _Face.__new__(_Face))
+                face.columns, face.layers, face.ofm = columns, layers, self._ofm.pixel_cycles(columns.side, layers.side)
+                face.ifm = ifm.pixel_cycles(columns.side, ifm.depth if self._mixes_channels else layers.side)
+                face.ifm2 = 0 if self._ifm2 is None else self._ifm2.pixel_cycles(columns.side, layers.side)
 
-    def _cost(self, rows: _Cut, columns: _Cut, layers: _Cut) -> _Shape:
-        shape = _Shape.__new__(_Shape)
+    def _cost_all(self, height: int) -> list[Shape]:
+        shapes = []
+        for rows in self._rows.cuts(height):
+            too_deep = _DEEPEST + 1  # for some width, and so for all wider
+            for face in self._faces:
+                if face.layers.side >= too_deep:
+                    continue
+                if self._shram.fits(rows.side, face.columns.side, face.layers.side):
+                    shapes.append(self._cost(height, rows, face))
+                else:
+                    too_deep = face.layers.side
+        return shapes
+
+    def _cost(self, height: int, rows: _Cut, face: _Face) -> Shape:
+        shape, columns, layers = Shape.__new__(Shape), face.columns, face.layers
         shape.height, shape.width, shape.depth = rows.side, columns.side, layers.side
         shape.passes = rows.blocks * columns.blocks
         # Along each axis, all blocks but the last are alike.
@@ -169,20 +254,17 @@ class BlockCosts:
             self._multiplying(rows.last_units * columns.last_units), rows.last * columns.last * self._output_cycles
         )
 
-        ifm, second, pixels = self._ifm, self._ifm2, rows.fetched * columns.fetched
-        if self._mixes_channels:
-            reads = ifm.cycles(pixels * layers.blocks, columns.side, ifm.depth)
-        else:
-            reads = ifm.cycles(pixels, columns.side, layers.side)
-        shape.refill = reads / (shape.passes * layers.blocks * self._jobs) + drain + self._latency + _FIXED_OVERHEAD
+        ifm, second, latency = self._ifm, self._ifm2, self._ifm.latency + self._ofm.latency
+        reads = rows.fetched * columns.fetched * (layers.blocks if self._mixes_channels else 1) * face.ifm
+        shape.refill = reads / (shape.passes * layers.blocks * self._jobs) + drain + latency + _FIXED_OVERHEAD
         shape.reads0, shape.reads1 = 0 if ifm.port else reads, reads if ifm.port else 0
         if second is not None:  # each block reads a broadcast axis anew
-            pixels = rows.blocks if second.height == 1 else second.height
+            pixels = rows.blocks if second.height == 1 else height
             pixels *= columns.blocks if second.width == 1 else second.width
-            reads = second.cycles(pixels * (layers.blocks if second.depth == 1 else 1), columns.side, layers.side)
+            reads = pixels * (layers.blocks if second.depth == 1 else 1) * face.ifm2
             shape.reads0 += 0 if second.port else reads
             shape.reads1 += reads if second.port else 0
-        shape.writes = self._ofm.cycles(self._ofm.height * self._ofm.width, columns.side, layers.side)
+        shape.writes = height * self._ofm.width * face.ofm
         return shape
 
     def _row_of_blocks(self, height: int, units: int, columns: _Cut) -> float:
@@ -195,70 +277,12 @@ class BlockCosts:
         return max(positions * self._position_cycles, self._least_cycles)
 
 
-def _plane_cuts(operation: Operation, axis: int, npu: Accelerator) -> list[_Cut]:
-    size, unit, limit = operation.ofm.view.shape[axis], npu.micro_block[axis], MAX_BLOCK[axis]
-    sides = set()
-    for units in range(1, min(_ceil_div(size, unit), limit // unit) + 1):
-        # Of the sides that give one number of blocks, the shortest evens them out. Powers of two fill SHRAM well.
-        side = units * unit
-        sides.add(_round_up(_ceil_div(size, _ceil_div(size, side)), unit))
-        if side & (side - 1) == 0:
-            sides.add(side)
-    if operation.kind is Kind.CONV and is_single_row(operation, npu) and operation.ofm.view.shape[1] % 2 == 0:
-        unit = 4 if axis else 1
-    window, cuts = operation.window, [_Cut(size, each, unit) for each in sorted(sides)]
-    for count, taps in _sub_kernel_taps(operation, axis):
-        stride, extent = window.stride[axis], (taps - 1) * window.dilation[axis] + 1
-        for cut in cuts:
-            cut.fetched += count * ((size - cut.blocks) * stride + cut.blocks * extent)
-    return cuts
-
-
-def _depth_cuts(depth: int, unit: int) -> list[_Cut]:
-    whole = _round_up(depth, unit)
-    sides = [*range(BRICK, min(whole, MAX_BLOCK[2] + 1), BRICK), *[whole] * (whole <= MAX_BLOCK[2])]
-    return [_Cut(depth, side, unit) for side in sides]
-
-
-def _sub_kernel_taps(operation: Operation, axis: int) -> list[tuple[int, int]]:
-    """Along one axis, how many sub-kernels have each number of taps."""
-    span = SUB_KERNEL_SPAN // operation.window.dilation[axis]
-    whole, rest = divmod(operation.window.taps[axis], span)
-    return [(count, taps) for count, taps in ((whole, span), (1, rest)) if count and taps]
-
-
-def _mac_cycles(operation: Operation, traversal: Traversal, npu: Accelerator) -> tuple[int, int]:
-    """For one micro-block of depth: the cycles of each position in the plane, and the least that a block takes."""
-    kind, channels, size = operation.kind, operation.ifm.view.shape[2], operation.ifm.view.dtype.itemsize
-    if kind.is_elementwise:
-        return 0, 0
-    if kind is Kind.REDUCE_SUM:
-        return _ceil_div(channels * size, 32) * 4, 0
-    sub_kernels = [(a * b, y * x) for a, y in _sub_kernel_taps(operation, 0) for b, x in _sub_kernel_taps(operation, 1)]
-    if operation.filters is None:
-        return sum([count * max(4, taps) for count, taps in sub_kernels]) * (size if npu.macs > 32 else 1), 0
-    if kind is Kind.DEPTHWISE:
-        steps = sum([count * _ceil_div(taps, 4) for count, taps in sub_kernels])
-    elif traversal is Traversal.DEPTH_FIRST:
-        steps = sum([count * taps for count, taps in sub_kernels]) * _ceil_div(channels * size, 32)
-    else:
-        steps = sum([count * _ceil_div(taps * size, 4) for count, taps in sub_kernels]) * _ceil_div(channels, 8)
-    # A step's weights serve every position, and take as long to decode as a micro-block's depth of them to compute.
-    return steps * 4 * (size if kind is Kind.DEPTHWISE else 1), steps * 4 * npu.micro_block[2]
-
-
-def _output_rate(operation: Operation, npu: Accelerator) -> float:
-    rates: tuple[float, ...] = {Kind.MAX_POOL: _MAX_POOL, Kind.MUL: _MUL}.get(operation.kind, _PLAIN)
-    if operation.kind.is_elementwise and operation.ifm.view.dtype.itemsize == 4:
-        rates = _BINARY_32 if operation.ifm2 else _UNARY_32
-    elif operation.kind == Kind.MUL and operation.ofm.view.dtype.itemsize == 4:
-        rates = _WIDENING_MUL
-    elif has_wide_accumulators(operation):
-        rates = _MUL
-    elif operation.kind in (Kind.ADD, Kind.SUB):
-        rates = _ADD if operation.input_scaling == InputScaling.BOTH_16_BIT else _SCALED_ADD
-    is_looked_up = operation.activation.table is not None or bool(operation.activation.function)
-    return max(rates[npu.macs.bit_length() - 6], float(is_looked_up))
+def _cut(size: int, side: int, unit: int) -> _Cut:
+    cut = _Cut.__new__(_Cut)
+    cut.side, cut.blocks = side, _ceil_div(size, side)
+    cut.last = size - (cut.blocks - 1) * side
+    cut.side_units, cut.last_units = _ceil_div(side, unit), _ceil_div(cut.last, unit)
+    return cut
 
 
 def _ceil_div(value: int, divisor: int) -> int:

@@ -4,25 +4,28 @@ It is built without looking at the limit, so a larger limit only ever adds candi
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 
 from compiler.integers import round_up
 from compiler.ir.buffer import ALIGNMENT, BRICK
 from compiler.ir.graph import Graph
-from compiler.ir.operations import CpuOperator, Operation
+from compiler.ir.operations import Operation
+from compiler.ir.tensor import Tensor
 from compiler.memory.arena import Arena, ArenaPlanner
+from compiler.memory.storage import Storage
 from compiler.npu.isa import Region
 from compiler.records import entity
-from compiler.schedule.block_costs import Home
+from compiler.schedule.block_costs import Homes
 from compiler.schedule.cuts import Cuts
-from compiler.schedule.options import OptionStore, staging_region
+from compiler.schedule.kernels import KernelMaker
+from compiler.schedule.options import find_layers, staging_region
 from compiler.schedule.order import reorder, stand_rows_upright
 from compiler.schedule.prices import Prices
-from compiler.schedule.steps import CpuStep, Kernel, Step
-from compiler.schedule.timeline import Outcome, Run, Timeline
-from compiler.schedule.weights import depth_slices
+from compiler.schedule.steps import Step
+from compiler.schedule.stripes import Flows
+from compiler.schedule.timeline import Timeline
 from compiler.target.memories import Target
 
 # By how much the search may overrate one candidate's cycles beside another's: a share of them, and for each step a
@@ -65,17 +68,18 @@ class Scheduler:
     def __init__(self, graph: Graph, target: Target, preserve_inputs: bool, tensor_alignment: int) -> None:
         graph = stand_rows_upright(reorder(graph))
         self._graph, self._target = graph, target
-        self._options = OptionStore(graph, target)
-        planner = ArenaPlanner(graph, preserve_inputs, tensor_alignment)
-        self._flows = planner.all_interleaved
-        self._prices = Prices(graph, self._options, self._usual_homes, target)
+        layers, flows = find_layers(graph, target), Flows(graph)
+        planner = ArenaPlanner(graph, flows, preserve_inputs, tensor_alignment)
+        bandwidth = target.stream_bytes_per_cycle(target.port(Region.CONSTANTS))
+        self._prices = prices = Prices(layers, _usual_homes(graph, planner.all_interleaved, target), bandwidth)
+        self._cuts = Cuts(flows, planner.all_interleaved, prices, len(graph.nodes))
         self._coarseness = len(graph.nodes) / _NODES_FOR_DOUBLING
-        self._arena = cache(planner.plan)
-        self._timeline = cache(lambda arena: Timeline(graph, self._options, self._prices, arena, target))
+        self._arena, self._kernels = cache(planner.plan), KernelMaker(graph)
+        self._timeline = cache(lambda arena: Timeline(graph, layers, prices, arena, target))
 
     def front(self) -> list[Candidate]:
         """By rising SRAM and falling cycles."""
-        cuts = Cuts(self._flows, self._prices)
+        cuts = self._cuts
         cached = staging_region(self._target) == Region.FAST_SCRATCH
         found = list(self._with_cache(cuts) if cached else self._in_one_arena(cuts))
         front = _unbeaten(sorted(found, key=lambda each: (each.sram_bytes, each.cycles)), 1)
@@ -130,27 +134,11 @@ class Scheduler:
 
     def realise(self, candidate: Candidate) -> tuple[Step, ...]:
         """Plays the candidate again with its weights really encoded, so it keeps to its budget."""
-        steps: list[Step] = []
-        for run in self._timeline(candidate.arena).realise(candidate.budget):
-            if isinstance(run, Run):
-                steps += self._kernels(run)
-            elif isinstance(node := self._graph.nodes[candidate.arena.stages[run].first], CpuOperator):
-                steps.append(CpuStep(run, node))
-        return tuple(steps)
-
-    def _kernels(self, run: Run) -> Iterator[Kernel]:
-        option = run.option
-        encoded = self._options.encode(run.position, option)
-        table_address, table_load = run.table or (None, None)
-        for index, (start, count) in enumerate(depth_slices(self._options.depth(run.position), option.slice_depth)):
-            part = self._options.part(run.position, run.rows, (start, count), option.turned)
-            staged_at, load = run.stagings[index] if run.stagings else (None, None)
-            weights, table = encoded[index] if encoded else None, (table_address, None if index else table_load)
-            yield Kernel(run.stage, part, option.block, weights, staged_at, load, *table)
+        return self._kernels.steps(self._timeline(candidate.arena).realise(candidate.budget), candidate.arena.stages)
 
     def _candidate(self, arena: Arena, budget: int) -> Candidate:
         region = staging_region(self._target) or Region.ARENA
-        outcome = self._timeline(arena).estimate(max(budget, arena.size_bytes(region)))
+        (outcome := self._timeline(arena)).estimate(max(budget, arena.size_bytes(region)))
         budget = max(arena.size_bytes(region), outcome.staging_top)
         sizes = {Region.FAST_SCRATCH: 0, Region.ARENA: arena.size_bytes()} | {region: budget}
         sizes[Region.ARENA] += arena.state.size_bytes
@@ -169,24 +157,23 @@ class Scheduler:
         """Of those that could be staged."""
         return sum(self._prices.whole(position).weight_bytes for position in range(len(self._graph.nodes)))
 
-    def _constant_bytes(self, outcome: Outcome) -> int:
+    def _constant_bytes(self, outcome: Timeline) -> int:
         """Of weights and other constants, each counted once however many operations share it."""
         sizes: dict[object, int] = {}
-        for position, option in outcome.options.items():
+        for position, option in outcome.choices():
             node = self._graph.nodes[position]
             assert isinstance(node, Operation)
-            sizes[node.filters] = sum(option.slice_bytes)
+            sizes[node.filters] = option.total_bytes
             constants = (tensor for tensor in (node.activation.table, *(view.tensor for view in node.reads)) if tensor)
             sizes.update({tensor: tensor.size_bytes for tensor in constants if tensor.is_constant})
         return sum(sizes.values())
 
-    def _usual_homes(self, position: int) -> tuple[Home, ...]:
-        node, homes = self._graph.nodes[position], []
-        for view in (*node.writes, *node.reads):
-            bricks = self._flows.storage[view.tensor].bricks if view.tensor.in_arena else None
-            region = Region.CONSTANTS if view.tensor.is_constant else Region.ARENA
-            homes.append(Home(region, bricks is not None and bricks.depth % BRICK == 0))
-        return tuple(homes)
+
+def _usual_homes(graph: Graph, storage: Mapping[Tensor, Storage], target: Target) -> list[int]:
+    """By position, before any arena is planned: bricks wherever they need no padding."""
+    bricks = {home for home in storage.values() if home.bricks is not None and home.bricks.depth % BRICK == 0}
+    homes = Homes(storage, bricks, (), (), target)
+    return [homes.of(node) if isinstance(node, Operation) else 0 for node in graph.nodes]
 
 
 def _unbeaten(by_sram: list[Candidate], least_gain: float) -> list[Candidate]:

@@ -1,18 +1,16 @@
+# cython: infer_types=True, binding=False
 """The few ways worth trying to run one operation: each with its best block."""
 
-import math
 from collections.abc import Hashable
-from functools import partial
-from typing import NamedTuple
 
 from compiler.ir.buffer import BRICK
 from compiler.ir.graph import Graph
-from compiler.ir.operations import Kind, Operation, Pair
-from compiler.npu.blocks import Block, traversals, weight_order
+from compiler.ir.operations import Operation
+from compiler.npu.blocks import Block, is_single_row, traversals_by_length
 from compiler.npu.encoded_weights import EncodedWeights
 from compiler.npu.isa import Region
-from compiler.npu.weights.order import Traversal, stream_length
-from compiler.schedule.block_costs import BlockCosts, Home, geometry
+from compiler.npu.weights.order import Traversal
+from compiler.schedule.block_costs import BlockCosts, Shape, are_plain, costly_homes, geometry
 from compiler.schedule.order import MAX_KERNEL_HEIGHT
 from compiler.schedule.weights import WeightStore
 from compiler.target.memories import Target
@@ -22,16 +20,29 @@ CYCLES_PER_FLASH_BYTE = 0.25  # the exchange rate between the model's size and i
 KERNEL_COMMAND_BYTES = 90  # typical of the first slice of an operation
 SLICE_COMMAND_BYTES = 48  # of each further slice
 DMA_COMMAND_BYTES = 32
+_BRICK, _CYCLES_PER_BYTE = BRICK, CYCLES_PER_FLASH_BYTE  # as C variables
 
 
-class Option(NamedTuple):
-    block: Block
+class Option:
+    shape: Shape
+    traversal: Traversal
     slice_depth: int
     staged: bool  # whether a DMA brings the weights into SRAM first
-    slice_bytes: tuple[int, ...]
+    turned: bool  # whether its one column runs as a row, since a micro-block is two pixels wide
     cycles: float  # of all slices, if their weights are there when needed
     flash_passes: int  # times that the operation itself reads the weights over the constants' port
-    turned: bool = False  # whether its one column runs as a row, since a micro-block is two pixels wide
+    slice_bytes: tuple[int, ...]
+    total_bytes: int
+    largest_bytes: int
+    with_true_sizes: "Option | None"  # made when first needed
+    # Only one with true sizes has these.
+    block: Block
+    encoded: tuple[EncodedWeights, ...]
+
+    def _set_sizes(self, slice_bytes: tuple[int, ...]) -> None:
+        self.slice_bytes, self.total_bytes, self.largest_bytes, self.with_true_sizes = slice_bytes, 0, 0, None
+        for size in slice_bytes:
+            self.total_bytes, self.largest_bytes = self.total_bytes + size, max(self.largest_bytes, size)
 
 
 def staging_region(target: Target) -> Region | None:
@@ -42,98 +53,128 @@ def staging_region(target: Target) -> Region | None:
     return Region.ARENA if mode.cache == mode.arena else Region.FAST_SCRATCH
 
 
-class OptionStore:
+def find_layers(graph: Graph, target: Target) -> "list[Layer | None]":
+    """By position; None for what runs on the CPU. Operations with the same options are one layer."""
+    chooser, layers = _Chooser(target), []
+    known: dict[Hashable, Layer] = {}
+    for node in graph.nodes:
+        layer = None
+        if isinstance(node, Operation):
+            key = geometry(node), node.ofm.view.shape[0], node.filters
+            if (layer := known.get(key)) is None:
+                layer = known[key] = Layer(node, key[0], chooser)
+        layers.append(layer)
+    return layers
+
+
+class Layer:
+    def __init__(self, operation: Operation, its_geometry: Hashable, chooser: "_Chooser") -> None:
+        self._operation, self._geometry, self._chooser = operation, its_geometry, chooser
+        self.height, width, self.depth = operation.ofm.view.shape
+        self._costly_homes = costly_homes(operation, self._chooser.target)
+        self._turned: Operation | None = None
+        # A kernel's height has a limit that its width has not.
+        is_column = width == 1 < self.height and not operation.kind.is_elementwise
+        self._can_turn = is_column and operation.window.extent(1) <= MAX_KERNEL_HEIGHT
+        self._options: dict[int, tuple[Option, ...]] = {}
+
+    def options(self, rows: int, homes: int) -> tuple[Option, ...]:
+        """For a stripe of so many rows: first in place, which always fits, then staged in ever thinner slices."""
+        # Bricks fix the step from column to column, and a rolling buffer wraps between rows.
+        may_turn = self._can_turn and rows > 1 and are_plain(homes)
+        homes &= self._costly_homes
+        key = rows << 32 | homes << 1 | may_turn
+        if (options := self._options.get(key)) is None:
+            options = self._upright_options(rows, homes)
+            if may_turn:
+                row = self._lying().part((0, 0, 0), (1, rows, self.depth))
+                turned = self._chooser.options(row, geometry(row), 1, homes, True)
+                options = turned if _fewest_cycles(turned) < _fewest_cycles(options) else options
+            self._options[key] = options
+        return options
+
+    def sized(self, option: Option) -> Option:
+        """With its weights encoded, and their true sizes in place of the estimated ones."""
+        if option.with_true_sizes is None:
+            true = Option.__new__(Option)
+            true.shape, true.traversal, true.slice_depth = option.shape, option.traversal, option.slice_depth
+            true.staged, true.turned = option.staged, option.turned
+            true.cycles, true.flash_passes = option.cycles, option.flash_passes
+            true.block = Block(option.shape.height, option.shape.width, option.shape.depth, option.traversal)
+            operation = self._lying() if option.turned else self._operation
+            true.encoded = self._chooser.weights.encode(operation, true.block, option.slice_depth)
+            true._set_sizes(tuple([len(each.data) for each in true.encoded]) or option.slice_bytes)
+            option.with_true_sizes = true
+        return option.with_true_sizes
+
+    def _upright_options(self, rows: int, homes: int) -> tuple[Option, ...]:
+        operation = self._operation
+        if rows == 1 < self.height and self._chooser.has_single_rows:
+            operation = operation.part((0, 0, 0), (1, operation.ofm.view.shape[1], self.depth))
+        return self._chooser.options(operation, self._geometry, rows, homes, False)
+
+    def _lying(self) -> Operation:
+        if self._turned is None:
+            self._turned = self._operation.transposed()
+        return self._turned
+
+
+class _Chooser:
     """A memo for one compilation."""
 
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self._weights = WeightStore(target.accelerator)
-        self._graph, self._target = graph, target
-        self._options: dict[tuple[int, int, tuple[Home, ...]], tuple[Option, ...]] = {}
-        self._turned: dict[int, Operation] = {}
+    def __init__(self, target: Target) -> None:
+        self.target, self.weights = target, WeightStore(target.accelerator)
+        self.has_single_rows = target.accelerator.micro_block[0] > 1
         self._can_stage = staging_region(target) is not None
         self._flash_port, self._staging_port = target.port(Region.CONSTANTS), target.port(Region.FAST_SCRATCH)
-        self._bandwidths = target.stream_bytes_per_cycle(0), target.stream_bytes_per_cycle(1)
+        self._flash_bandwidth = target.stream_bytes_per_cycle(self._flash_port)
+        self._staging_bandwidth = target.stream_bytes_per_cycle(self._staging_port)
         self._costs: dict[Hashable, list[BlockCosts]] = {}
 
-    def options(self, position: int, rows: int, homes: tuple[Home, ...]) -> tuple[Option, ...]:
-        """For a stripe of so many rows: first in place, which always fits, then staged in ever thinner slices."""
-        if (key := (position, rows, homes)) not in self._options:
-            stripe = partial(self.part, position, (0, rows), (0, self.depth(position)))
-            options = self._find(upright := stripe(turned=False), homes)
-            # Bricks fix the step from column to column, and a rolling buffer wraps between rows.
-            is_free = not any(home.in_bricks or home.is_rolling for home in homes)
-            if is_free and _can_turn(upright):
-                turned = tuple(option._replace(turned=True) for option in self._find(stripe(turned=True), homes))
-                options = min(options, turned, key=lambda each: min(option.cycles for option in each))
-            self._options[key] = options
-        return self._options[key]
-
-    def depth(self, position: int) -> int:
-        return self._whole(position, False).ofm.view.shape[2]
-
-    def part(self, position: int, rows: Pair, channels: Pair, turned: bool) -> Operation:
-        """Each pair is the first and how many."""
-        whole = self._whole(position, turned)
-        if (rows[1], channels[1]) == (whole.ofm.view.shape[turned], whole.ofm.view.shape[2]):
-            return whole
-        if turned:
-            return whole.part((0, rows[0], channels[0]), (1, rows[1], channels[1]))
-        return whole.part((rows[0], 0, channels[0]), (rows[1], whole.ofm.view.shape[1], channels[1]))
-
-    def encode(self, position: int, option: Option) -> tuple[EncodedWeights, ...]:
-        return self._weights.encode(self._whole(position, option.turned), option.block, option.slice_depth)
-
-    def sized(self, position: int, option: Option) -> Option:
-        """With true sizes in place of the estimated ones."""
-        if not (encoded := self.encode(position, option)):
-            return option
-        return option._replace(slice_bytes=tuple([len(each.data) for each in encoded]))
-
-    def _whole(self, position: int, turned: bool) -> Operation:
-        operation = self._graph.nodes[position]
-        assert isinstance(operation, Operation)
-        if turned and position not in self._turned:
-            self._turned[position] = operation.transposed()
-        return self._turned[position] if turned else operation
-
-    def _find(self, operation: Operation, homes: tuple[Home, ...]) -> tuple[Option, ...]:
-        if (costs := self._costs.get(key := (geometry(operation), homes))) is None:
-            by_length = sorted(traversals(operation), key=partial(self._stream_length, operation))
-            costs = [BlockCosts(operation, each, homes, self._target) for each in by_length]
-            self._costs[key] = costs
+    def options(
+        self, operation: Operation, its_geometry: Hashable, rows: int, homes: int, turned: bool
+    ) -> tuple[Option, ...]:
+        npu = self.target.accelerator
+        key = its_geometry, homes, self.has_single_rows and is_single_row(operation, npu)
+        if (costs := self._costs.get(key)) is None:
+            orders = traversals_by_length(operation, npu)
+            costs = self._costs[key] = [BlockCosts(operation, each, homes, self.target) for each in orders]
         depth = operation.ofm.view.shape[2]
-        options = [self._best(operation, costs, depth, staged=False)]
-        if operation.filters and self._can_stage:
-            thinner = [BRICK << power for power in reversed(range(13)) if BRICK << power < depth]
-            options += [self._best(operation, costs, slice_depth, staged=True) for slice_depth in (depth, *thinner)]
+        options = [self._best(operation, costs, rows, depth, False, turned)]
+        if operation.filters is not None and self._can_stage:
+            options.append(self._best(operation, costs, rows, depth, True, turned))
+            slice_depth = _BRICK
+            while slice_depth < depth:
+                options.insert(2, self._best(operation, costs, rows, slice_depth, True, turned))
+                slice_depth *= 2
         return tuple(options)
 
-    def _stream_length(self, operation: Operation, traversal: Traversal) -> int:
-        if operation.kind is not Kind.CONV or operation.filters is None:
-            return 0
-        order = weight_order(operation, BRICK, traversal, self._target.accelerator)
-        return stream_length(operation.filters.weights.shape, order)
-
-    def _best(self, operation: Operation, costs: list[BlockCosts], slice_depth: int, staged: bool) -> Option:
+    def _best(
+        self, operation: Operation, costs: list[BlockCosts], rows: int, slice_depth: int, staged: bool, turned: bool
+    ) -> Option:
         """`costs` has the traversal with the fewest filler zeros first."""
         port = self._staging_port if staged else self._flash_port
-        bandwidth, flash_bandwidth = self._bandwidths[port], self._bandwidths[self._flash_port]
-        best, best_score, least_bytes = None, math.inf, 0.0
+        bandwidth = self._staging_bandwidth if staged else self._flash_bandwidth
+        best, best_score = None, 0.0
         for each in costs:
-            if best:  # most lose even if their weights are no larger, and then need no estimate
-                hope = each.best(slice_depth, port, least_bytes / bandwidth, least_bytes / flash_bandwidth)
-                if not hope or hope.score + CYCLES_PER_FLASH_BYTE * least_bytes >= best_score:
+            if best is not None:  # most lose even if their weights are no larger, and then need no estimate
+                least = best.total_bytes * _LEAST_WITH_MORE_FILLER
+                hope = each.best(rows, slice_depth, port, least / bandwidth, least / self._flash_bandwidth)
+                if hope is None or each.score + _CYCLES_PER_BYTE * least >= best_score:
                     continue
-            size_bytes = sum(sizes := self._weights.estimate(operation, each.traversal, slice_depth))
-            choice = each.best(slice_depth, port, size_bytes / bandwidth, size_bytes / flash_bandwidth)
-            if choice and (score := choice.score + CYCLES_PER_FLASH_BYTE * size_bytes) < best_score:
-                best, best_score, least_bytes = (choice, sizes), score, size_bytes * _LEAST_WITH_MORE_FILLER
+            option = Option.__new__(Option)
+            option._set_sizes(self.weights.estimate(operation, each.traversal, slice_depth))
+            size_bytes = option.total_bytes
+            shape = each.best(rows, slice_depth, port, size_bytes / bandwidth, size_bytes / self._flash_bandwidth)
+            score = each.score + _CYCLES_PER_BYTE * size_bytes
+            if shape is not None and (best is None or score < best_score):
+                option.shape, option.traversal, option.slice_depth = shape, each.traversal, slice_depth
+                option.staged, option.turned = staged, turned
+                option.cycles, option.flash_passes = each.cycles, 0 if staged else shape.passes
+                best, best_score = option, score
         assert best is not None
-        choice, sizes = best
-        return Option(choice.block, slice_depth, staged, sizes, choice.cycles, 0 if staged else choice.passes)
+        return best
 
 
-def _can_turn(operation: Operation) -> bool:
-    """A kernel's height has a limit that its width has not."""
-    height, width, _ = operation.ofm.view.shape
-    return width == 1 < height and not operation.kind.is_elementwise and operation.window.extent(1) <= MAX_KERNEL_HEIGHT
+def _fewest_cycles(options: tuple[Option, ...]) -> float:
+    return min([option.cycles for option in options])

@@ -1,10 +1,10 @@
 """Readies a graph for stripes: the order of its layers, and which way its one-row maps lie."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import accumulate, groupby
+from operator import attrgetter
 
 from compiler.ir.graph import Graph
 from compiler.ir.operations import Node, Operation
@@ -18,83 +18,131 @@ _WORTH_STRIPING = 0.25  # of the largest tensor
 
 def stand_rows_upright(graph: Graph) -> Graph:
     """A map of one long row, as audio models have, is cut along X. Seen as one column, it needs no code of its own."""
-    largest = max((tensor.size_bytes for tensor in graph.writers), default=0)
+    least_bytes = _WORTH_STRIPING * max([tensor.size_bytes for tensor in graph.writers], default=0)
 
-    def upright(node: Node) -> Node:
-        if not isinstance(node, Operation) or node.window.extent(1) > MAX_KERNEL_HEIGHT:
-            return node
+    def is_long_row(node: Operation) -> bool:
         views = (node.ofm.view, *node.reads)
-        is_one_row = all(view.shape[0] == 1 for view in views) and node.ofm.view.strides[1] > 0
-        is_large = max(view.elements * view.dtype.itemsize for view in views) >= _WORTH_STRIPING * largest
-        return node.transposed() if is_one_row and is_large else node
+        is_large = max([view.elements * view.dtype.itemsize for view in views]) >= least_bytes
+        return is_large and all(view.shape[0] == 1 for view in views) and node.window.extent(1) <= MAX_KERNEL_HEIGHT
 
-    return replace(graph, nodes=tuple(map(upright, graph.nodes)))
+    upright = {
+        position: node.transposed()
+        for position, node in enumerate(graph.nodes)
+        if isinstance(node, Operation) and (ofm := node.ofm.view).shape[0] == 1 and ofm.strides[1] > 0
+        if is_long_row(node)
+    }
+    return replace(graph, nodes=tuple(map(upright.get, range(len(graph.nodes)), graph.nodes))) if upright else graph
 
 
 def reorder(graph: Graph) -> Graph:
     """Tries each NPU operator's layers in two greedy orders: from the start, and from the end."""
-    for run in list(graph.npu_runs()):
-        others = (
-            replace(
-                graph,
-                nodes=(*graph.nodes[: run.start], *_thrifty_order(graph, run, backwards), *graph.nodes[run.stop :]),
-            )
-            for backwards in (False, True)
-        )
-        peak = partial(_peak, run=run)
-        if peak(best := min(others, key=peak)) < _LEAST_GAIN * peak(graph):
-            graph = best
-    return graph
+    nodes, has_changed = list(graph.nodes), False
+    spans = _spans(graph)
+    changes = [0] * (len(nodes) + 2)
+    for tensor, (first, last) in spans.items():
+        changes[max(first, 0)] += tensor.size_bytes
+        changes[last + 1] -= tensor.size_bytes
+    live = list(accumulate(changes))
+    for run in graph.npu_runs():
+        peak = max(live[run.start : run.stop])
+        goal, fullest = _LEAST_GAIN * peak, nodes[live.index(peak, run.start)]
+        if sum([tensor.size_bytes for tensor in _touched([fullest])]) >= goal:
+            continue  # no order takes less than one operation does
+        layers = _Layers(nodes[run.start : run.stop], run, spans, live[run.start])
+        if layers.have_a_choice():
+            best = min(layers.thrifty_order(False), layers.thrifty_order(True), key=layers.peak_bytes)
+            if layers.peak_bytes(best) < goal:
+                nodes[run.start : run.stop], has_changed = best, True
+    return replace(graph, nodes=tuple(nodes)) if has_changed else graph
 
 
-def _peak(graph: Graph, run: range) -> int:
-    changes = [0] * (len(graph.nodes) + 2)
-    for tensor in filter(lambda each: each.in_arena, {*graph.inputs, *graph.writers}):
-        uses = [*graph.writers.get(tensor, [0]), *graph.readers.get(tensor, ())]
-        changes[min(uses)] += tensor.size_bytes
-        changes[len(graph.nodes) if tensor in graph.outputs else max(uses) + 1] -= tensor.size_bytes
-    return max(list(accumulate(changes))[run.start : run.stop])
+def _spans(graph: Graph) -> dict[Tensor, tuple[int, int]]:
+    """The first and last position at which each tensor of the arena is alive. Inputs and outputs reach beyond."""
+    readers = graph.readers
+    spans = {tensor: (-1, readers.get(tensor, [0])[-1]) for tensor in graph.inputs if tensor.in_arena}
+    for tensor, writers in graph.writers.items():
+        if tensor.in_arena:
+            spans[tensor] = writers[0], max(writers[-1], readers.get(tensor, writers)[-1])
+    return spans | {tensor: (spans[tensor][0], len(graph.nodes)) for tensor in graph.outputs if tensor in spans}
 
 
-def _thrifty_order(graph: Graph, run: range, backwards: bool) -> list[Node]:
-    """Always takes next the layer that adds least to what is alive. Time runs either way: a tensor is alive from the
-    first use that is met to the last."""
-    layers = [list(nodes) for _, nodes in groupby(graph.nodes[run.start : run.stop], lambda node: node.origin)]
-    reads = [{view.tensor for node in layer for view in node.reads} for layer in layers]
-    writes = [{view.tensor for node in layer for view in node.writes} for layer in layers]
-    touched = [[tensor for tensor in a | b if tensor.in_arena] for a, b in zip(reads, writes, strict=True)]
-    uses = Counter(tensor for tensors in touched for tensor in tensors)
-    before = {tensor for tensor in uses if graph.writers.get(tensor, [-1])[0] < run.start}
-    after = {tensor for tensor in uses if tensor in graph.outputs or graph.readers.get(tensor, [0])[-1] >= run.stop}
-    alive, kept = (after, before) if backwards else (before, after)
-    followers: list[list[int]] = [[] for _ in layers]
-    waiting = [0] * len(layers)
-    for pair in _dependencies(reads, writes):
-        leader, follower = reversed(pair) if backwards else pair
-        followers[leader].append(follower)
-        waiting[follower] += 1
-
-    def growth(layer: int) -> int:
-        return sum(t.size_bytes * ((t not in alive) - (uses[t] == 1 and t not in kept)) for t in touched[layer])
-
-    ready, order = [layer for layer, count in enumerate(waiting) if not count][:: -1 if backwards else 1], []
-    while ready:
-        ready.remove(layer := min(ready[:_MOST_READY], key=growth))
-        order.append(layer)
-        alive.update(touched[layer])
-        uses.subtract(touched[layer])
-        for follower in followers[layer]:
-            waiting[follower] -= 1
-        # What this layer made ready comes first, so that ties go on down the same branch.
-        ready[:0] = [follower for follower in followers[layer] if not waiting[follower]]
-    return [node for layer in order[:: -1 if backwards else 1] for node in layers[layer]]
+def _touched(nodes: Sequence[Node]) -> set[Tensor]:
+    return {view.tensor for node in nodes for view in node.reads + node.writes if view.tensor.in_arena}
 
 
-def _dependencies(reads: Sequence[set[Tensor]], writes: Sequence[set[Tensor]]) -> Iterator[tuple[int, int]]:
+class _Layers:
+    """Of one NPU operator."""
+
+    def __init__(self, nodes: list[Node], run: range, spans: dict[Tensor, tuple[int, int]], live_bytes: int) -> None:
+        """So many bytes are alive at the first node."""
+        self._layers = [list(layer) for _, layer in groupby(nodes, attrgetter("origin"))]
+        self._touched = list(map(_touched, self._layers))
+        self._users: dict[Tensor, list[int]] = defaultdict(list)
+        for layer, tensors in enumerate(self._touched):
+            for tensor in tensors:
+                self._users[tensor].append(layer)
+        self._before = {tensor for tensor in self._users if spans[tensor][0] < run.start}
+        self._after = {tensor for tensor in self._users if spans[tensor][1] >= run.stop}
+        self._entry_bytes = live_bytes - sum([tensor.size_bytes for tensor in _touched(nodes[:1]) - self._before])
+        self._dependencies = list(_dependencies(self._layers))
+
+    def have_a_choice(self) -> bool:
+        return sum([leader + 1 == follower for leader, follower in self._dependencies]) < len(self._layers) - 1
+
+    def peak_bytes(self, order: list[Node]) -> int:
+        first: dict[Tensor, int] = {}
+        last = {}
+        for position, node in enumerate(order):
+            for view in node.reads + node.writes:
+                last[view.tensor] = position
+                first.setdefault(view.tensor, position)
+        changes = [self._entry_bytes] + [0] * len(order)
+        for tensor in self._users:
+            changes[first[tensor]] += 0 if tensor in self._before else tensor.size_bytes
+            changes[last[tensor] + 1] -= 0 if tensor in self._after else tensor.size_bytes
+        return max(accumulate(changes))
+
+    def thrifty_order(self, backwards: bool) -> list[Node]:
+        """Always takes next the layer that adds least to what is alive. Time runs either way: a tensor is alive from
+        the first use that is met to the last."""
+        alive, kept = (self._after, self._before) if backwards else (self._before, self._after)
+        followers: list[list[int]] = [[] for _ in self._layers]
+        waiting, growth = [0] * len(self._layers), [0] * len(self._layers)
+        for pair in self._dependencies:
+            leader, follower = pair[::-1] if backwards else pair
+            followers[leader].append(follower)
+            waiting[follower] += 1
+        uses = {tensor: len(users) for tensor, users in self._users.items()}
+        for tensor, users in self._users.items():
+            change = tensor.size_bytes * ((tensor not in alive) - (len(users) == 1 and tensor not in kept))
+            for user in users:
+                growth[user] += change
+        ready, order = [layer for layer, count in enumerate(waiting) if not count][:: -1 if backwards else 1], []
+        while ready:
+            ready.remove(layer := min(ready[:_MOST_READY], key=growth.__getitem__))
+            order.append(layer)
+            for tensor in self._touched[layer]:
+                users, uses[tensor] = self._users[tensor], uses[tensor] - 1
+                # Its other users no longer bring it to life, or its last one will end it.
+                is_born = uses[tensor] == len(users) - 1 and tensor not in alive
+                if saving := is_born + (uses[tensor] == 1 and tensor not in kept):
+                    for user in users:
+                        growth[user] -= saving * tensor.size_bytes
+            for follower in followers[layer]:
+                waiting[follower] -= 1
+            # What this layer made ready comes first, so that ties go on down the same branch.
+            ready[:0] = [follower for follower in followers[layer] if not waiting[follower]]
+        return [node for layer in order[:: -1 if backwards else 1] for node in self._layers[layer]]
+
+
+def _dependencies(layers: Sequence[Sequence[Node]]) -> Iterator[tuple[int, int]]:
     """Pairs of layers that must stay in their order. That includes all uses of state."""
     earlier: dict[Tensor, list[int]] = defaultdict(list)
-    for layer, (read, written) in enumerate(zip(reads, writes, strict=True)):
+    for layer, nodes in enumerate(layers):
+        read = {view.tensor for node in nodes for view in node.reads}
+        written = {view.tensor for node in nodes for view in node.writes}
         state = {tensor for tensor in read | written if tensor.is_state}
-        yield from ((each, layer) for each in sorted({each for tensor in read | state for each in earlier[tensor]}))
+        for leader in sorted({each for tensor in read | state for each in earlier[tensor]}):
+            yield leader, layer
         for tensor in written | state:
             earlier[tensor].append(layer)

@@ -1,113 +1,129 @@
-# cython: infer_types=True
+# cython: infer_types=True, binding=False
 """Rough times for whole stages, given the room that is left for weights."""
 
-from collections.abc import Callable
-from functools import cache
-from operator import attrgetter
-
-from compiler.ir.graph import Graph
-from compiler.ir.operations import Operation
-from compiler.npu.isa import Region
-from compiler.schedule.block_costs import Home
 from compiler.schedule.options import (
     CYCLES_PER_FLASH_BYTE,
     DMA_COMMAND_BYTES,
     KERNEL_COMMAND_BYTES,
     SLICE_COMMAND_BYTES,
+    Layer,
     Option,
-    OptionStore,
 )
-from compiler.target.memories import Target
+from compiler.schedule.stripes import Striping
 
 _OVERLAP_SLIP = 0.15  # the share of the shorter of computing and fetching that the longer does not hide
-
-Striping = tuple[int, int, int]  # a position, the rows of its tallest stripe, and how many stripes it has
+# The .pxd makes C variables of these, which it cannot do for imported names.
+_KERNEL_BYTES, _SLICE_BYTES, _DMA_BYTES = KERNEL_COMMAND_BYTES, SLICE_COMMAND_BYTES, DMA_COMMAND_BYTES
+_CYCLES_PER_BYTE = CYCLES_PER_FLASH_BYTE
 
 
 class _Price:
     """Of one way to run all the stripes of an operation."""
 
-    def __init__(self, cycles: float, fetch_cycles: float, room: int, toll: float) -> None:
-        self.cycles, self.room = cycles, room
-        self.fetch_cycles = fetch_cycles  # on the constants' port
-        self.toll = toll  # what its commands cost in flash, in cycles
-        self.alone = _time(cycles, fetch_cycles) + toll
+    cycles: float
+    fetch_cycles: float  # on the constants' port
+    toll: float  # what its commands cost in flash, in cycles
+    alone: float  # all three together
+    room: int
 
 
 class Ways:
     """To run all the stripes of an operation: with weights fetched anew for each stripe, or kept in SRAM."""
 
-    def __init__(self, passing: list[_Price], resident: _Price | None) -> None:
-        in_place = passing[0]
-        self._passing, self._resident = sorted(passing, key=attrgetter("alone")), resident
-        self.comfort = min([price.room for price in passing[1:]], default=0)  # the least room to stage weights in
-        self.weight_bytes = 0 if resident is None else resident.room
-        # Cycles saved for each byte, by keeping the weights.
-        self.gain = 0 if resident is None else (in_place.alone - resident.alone) / resident.room
+    def __init__(self) -> None:
+        self._passing: list[_Price] = []
+        self._resident: _Price | None = None
+        self.comfort = 0  # the least room to stage weights in
+        self.weight_bytes = 0
+        self.gain = 0.0  # cycles saved for each byte, by keeping the weights
 
     def cycles(self, room: float) -> float:
-        return self._fastest(room).alone
+        return self._fastest(room).alone if self._passing else 0
 
     def _fastest(self, room: float) -> _Price:
+        best = self._passing[0]  # weights in place need no room
         for price in self._passing:
-            if price.room <= room:
-                return price
-        raise AssertionError("weights in place need no room")
+            if price.alone < best.alone and price.room <= room:
+                best = price
+        return best
 
 
 class CascadePrice:
     """Weights stay in SRAM for the whole cascade where that gains most for each byte, while room lasts."""
 
-    def __init__(self, members: list[Ways]) -> None:
-        self._members = sorted(members, key=attrgetter("gain"), reverse=True)
+    _members: list[Ways]  # by falling gain
 
     def cycles(self, room: float) -> float:
-        chosen, others = [], []
-        for ways in self._members:
-            if ways._resident is not None and ways.weight_bytes <= room:
-                room -= ways.weight_bytes
-                chosen.append(ways._resident)
-            else:
-                others.append(ways)
-        for ways in others:
-            chosen.append(ways._fastest(room))
         cycles = fetching = toll = 0.0
-        for price in chosen:
+        left = room
+        for ways in self._members:
+            left -= ways.weight_bytes if ways.weight_bytes <= left else 0
+        for ways in self._members:
+            price = ways._resident
+            if price is not None and ways.weight_bytes <= room:
+                room -= ways.weight_bytes
+            else:
+                price = ways._fastest(left)
             cycles, fetching, toll = cycles + price.cycles, fetching + price.fetch_cycles, toll + price.toll
         return _time(cycles, fetching) + toll
 
 
 class Prices:
-    def __init__(
-        self, graph: Graph, options: OptionStore, homes: Callable[[int], tuple[Home, ...]], target: Target
-    ) -> None:
-        self._graph, self._options, self._homes = graph, options, cache(homes)
-        self._bandwidth = target.stream_bytes_per_cycle(target.port(Region.CONSTANTS))
-        self._known: dict[Striping, Ways] = {}
+    def __init__(self, layers: list[Layer | None], homes: list[int], bandwidth: float) -> None:
+        """By position, with the homes that operands usually get. The bandwidth is that of the constants."""
+        self._layers, self._homes, self._bandwidth = layers, homes, bandwidth
+        self._known: list[dict[int, Ways]] = []
+        shared: dict[tuple[Layer | None, int], dict[int, Ways]] = {}
+        for position in range(len(layers)):
+            self._known.append(shared.setdefault((layers[position], homes[position]), {}))
 
     def whole(self, position: int) -> Ways:
-        if not isinstance(node := self._graph.nodes[position], Operation):
-            return Ways([_Price(0, 0, 0, 0)], None)
-        return self.striped((position, node.ofm.view.shape[0], 1))
+        layer = self._layers[position]
+        return Ways() if layer is None else self.striped(position, layer.height, 1)
 
-    def striped(self, striping: Striping) -> Ways:
-        if (ways := self._known.get(striping)) is None:
-            position, rows, count = striping
-            options = self._options.options(position, rows, self._homes(position))
-            # A short stripe is not quite as much quicker as it is shorter.
-            full_stripes = (count + self._graph.nodes[position].writes[0].shape[0] / rows) / 2
-            passing = [self._price(option, count, full_stripes, count) for option in options]
-            resident = self._price(options[1], count, full_stripes, 1) if len(options) > 1 else None
-            ways = self._known[striping] = Ways(passing, resident)
+    def cascade(self, stripings: list[Striping], count: int) -> CascadePrice:
+        """Of the first `count`."""
+        price = CascadePrice.__new__(CascadePrice)
+        price._members = []
+        for index in range(count):
+            position, rows, stripes = stripings[count - 1 - index]
+            ways, at = self.striped(position, rows, stripes), index
+            while at:
+                other = price._members[at - 1]
+                if other.gain >= ways.gain:
+                    break
+                at -= 1
+            price._members.insert(at, ways)
+        return price
+
+    def striped(self, position: int, rows: int, count: int) -> Ways:
+        """In `count` stripes, of which the tallest has so many rows."""
+        known, key = self._known[position], rows << 32 | count
+        if (ways := known.get(key)) is not None:
+            return ways
+        ways, layer = Ways(), self._layers[position]
+        assert layer is not None
+        # A short stripe is not quite as much quicker as it is shorter.
+        full_stripes = (count + layer.height / rows) / 2
+        for option in layer.options(rows, self._homes[position]):
+            ways._passing.append(price := self._price(option, count, full_stripes, count))
+            if option.staged and ways._resident is None:
+                resident, in_place = self._price(option, count, full_stripes, 1), ways._passing[0]
+                ways._resident, ways.weight_bytes, ways.comfort = resident, resident.room, resident.room
+                ways.gain = (in_place.alone - resident.alone) / resident.room
+            ways.comfort = min(ways.comfort, price.room)
+        known[key] = ways
         return ways
 
     def _price(self, option: Option, stripes: int, full_stripes: float, loads: int) -> _Price:
-        slices, weights = len(option.slice_bytes), sum(option.slice_bytes)
-        commands = stripes * (KERNEL_COMMAND_BYTES + (slices - 1) * SLICE_COMMAND_BYTES)
-        commands += loads * slices * DMA_COMMAND_BYTES * option.staged
+        price, slices, weights = _Price.__new__(_Price), len(option.slice_bytes), option.total_bytes
+        commands = stripes * (_KERNEL_BYTES + (slices - 1) * _SLICE_BYTES) + loads * slices * _DMA_BYTES * option.staged
         fetched = commands + weights * loads * (1 if option.staged else option.flash_passes)
-        room = min(weights, 2 * max(option.slice_bytes)) if option.staged else 0
-        return _Price(option.cycles * full_stripes, fetched / self._bandwidth, room, CYCLES_PER_FLASH_BYTE * commands)
+        price.cycles, price.fetch_cycles = option.cycles * full_stripes, fetched / self._bandwidth
+        price.room = min(weights, 2 * option.largest_bytes) if option.staged else 0
+        price.toll = _CYCLES_PER_BYTE * commands
+        price.alone = _time(price.cycles, price.fetch_cycles) + price.toll
+        return price
 
 
 def _time(cycles: float, fetch_cycles: float) -> float:

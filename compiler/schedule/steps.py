@@ -1,9 +1,12 @@
 """A schedule: every operation of the stream in order, with the DMAs that feed it."""
 
+from typing import NamedTuple
+
 from compiler.ir.operations import CpuOperator, Operation
 from compiler.npu.blocks import Block
 from compiler.npu.encoded_weights import EncodedWeights
 from compiler.records import record
+from compiler.schedule.options import Option
 
 
 @record
@@ -13,6 +16,29 @@ class Transfer:
     before: int  # it is issued just ahead of this step, which is at the latest the one that needs it
     first_step: int  # the first during which it may be running
     last_step: int  # the last that reads what it brings
+
+
+Staging = tuple[int, Transfer | None]  # an address, and the DMA that fills it unless an earlier one did
+
+
+class Run(NamedTuple):
+    """One stripe of an operation, or all of it. Each of its depth slices becomes a kernel."""
+
+    stage: int
+    position: int
+    start: int  # its first row
+    rows: int
+    option: Option  # with true sizes
+    stagings: tuple[Staging, ...]  # one for each depth slice, if staged
+    table: Staging | None
+
+
+def kept_until(run: Run | int, step: int) -> Run:
+    """The same, but that its weights stay where they are staged."""
+    assert isinstance(run, Run)
+    ((address, load),) = run.stagings
+    assert load is not None
+    return run._replace(stagings=((address, Transfer(load.before, load.first_step, step)),))
 
 
 @record
@@ -29,6 +55,11 @@ class Kernel:
     @property
     def origin(self) -> int:
         return self.operation.origin
+
+    @property
+    def name(self) -> str:
+        """Of the tensor that it makes, as the source knows it."""
+        return (self.operation.mirrors or self.operation.ofm.view).tensor.name
 
 
 @record

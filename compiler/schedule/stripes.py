@@ -1,4 +1,4 @@
-# cython: infer_types=True
+# cython: infer_types=True, wraparound=False, initializedcheck=False, binding=False
 """Cascades: a run of operations that advance together, a few rows each round.
 
 The last operation makes a fixed number of rows a round, and every earlier one makes just what its readers need.
@@ -10,9 +10,7 @@ Rounds before the first let early operations get ahead a little at a time, so th
 the rest. A cascade that runs upward is worked out as its mirror image.
 """
 
-from array import array
 from collections.abc import Mapping
-from operator import attrgetter
 from typing import NamedTuple
 
 from compiler.ir.buffer import ALIGNMENT, Bricks
@@ -25,7 +23,10 @@ from compiler.memory.storage import Storage
 
 _WARM_UP_ROUNDS = 12
 _NEVER = 1 << 40  # as an element: beyond every tensor
-_DENSE_BYTES = attrgetter("dense_bytes")
+_FIRST_SERIES = 24  # room is made for so many at first
+_ALIGNMENT = ALIGNMENT  # the .pxd makes a C variable of it, which it cannot do for an imported name
+
+Striping = tuple[int, int, int]  # a position, the rows of its tallest stripe, and how many stripes it has
 
 
 class Stage(NamedTuple):
@@ -35,212 +36,287 @@ class Stage(NamedTuple):
     last: int
     rows: int | None = None
 
-    @property
-    def positions(self) -> range:
-        return range(self.first, self.last + 1)
-
-
-class Overlay:
-    """For each round, how far the output has been written and from where the input is still to be read."""
-
-    def __init__(self, output: Storage, source: Storage, written: memoryview, needed: memoryview) -> None:
-        self.output, self.input, self._written, self._needed = output, source, written, needed
-
-    def lead_bytes(self, output_bricks: Bricks | None, input_bricks: Bricks | None) -> int:
-        """How far the output must start ahead of the input, in the direction that the cascade runs."""
-        output_unit, output_bytes = _stored_unit(self.output, output_bricks)
-        input_unit, input_bytes = _stored_unit(self.input, input_bricks)
-        lead = 0
-        for turn in range(1, len(self._written)):
-            if self._written[turn] > 0 and self._needed[turn] < _NEVER:
-                end = _ceil_div(self._written[turn], output_unit) * output_bytes
-                lead = max(lead, end - self._needed[turn] // input_unit * input_bytes)
-        return _ceil_div(lead, ALIGNMENT) * ALIGNMENT
-
-
-def _stored_unit(home: Storage, bricks: Bricks | None) -> tuple[int, int]:
-    """In elements and in bytes. Bricks interleave the pixels of a row, so there only whole rows count."""
-    elements = bricks.width * bricks.depth if bricks else 1
-    return elements, stored_bytes(elements, home.tensors[0].dtype, bricks)
-
-
-def can_cascade(node: Node) -> bool:
-    """State is overwritten, so what touches it keeps its place in the order."""
-    return isinstance(node, Operation) and not any(view.tensor.is_state for view in (*node.reads, *node.writes))
-
-
-def is_same_layer(a: Node, b: Node) -> bool:
-    """Whether two operations make parts of one tensor for one source operator, as borders and phases do."""
-    return (
-        isinstance(a, Operation)
-        and isinstance(b, Operation)
-        and (a.origin, a.ofm.view.tensor) == (b.origin, b.ofm.view.tensor)
-    )
-
-
-def pacemaker_rows(graph: Graph, last: int) -> int:
-    """The height of the tallest part of the layer that ends here, which sets a cascade's pace."""
-    first = last
-    while first and is_same_layer(graph.nodes[first - 1], graph.nodes[last]):
-        first -= 1
-    parts = graph.nodes[first : last + 1]
-    return max([view.shape[0] if view.strides[0] > 0 else 1 for node in parts for view in node.writes])
-
 
 class _Walk:
-    """How an operand's rows go through its tensor, in the direction that the cascade runs: see `RowWalk`."""
+    """How an operand's rows go through its tensor: see `RowWalk`."""
 
-    def __init__(self, view: View, home: Storage, upward: bool) -> None:
+    def __init__(self, view: View) -> None:
         walk = RowWalk.of(view)
-        self.tensor, self.home, self.rows = view.tensor, home, view.shape[0]
-        self.first, self.step, self.span = walk.first, walk.step, walk.span
-        if upward:
-            self.first = view.tensor.elements - (self.first + (self.rows - 1) * self.step + self.span)
+        self.tensor, self.rows, self.elements = view.tensor, view.shape[0], view.tensor.elements
+        self.step, self.span, self._first = walk.step, walk.span, walk.first
+
+    def first(self, upward: bool) -> int:
+        return self.elements - (self._first + (self.rows - 1) * self.step + self.span) if upward else self._first
 
 
 class _Flow:
     """Of rows through one operation."""
 
-    def __init__(self, operation: Operation, storage: Mapping[Tensor, Storage], upward: bool) -> None:
-        window, ofm = operation.window, operation.ofm.view
-        self.output, self.elements = _Walk(ofm, storage[ofm.tensor], upward), ofm.tensor.elements
-        self.inputs = [_Walk(view, storage[view.tensor], upward) for view in operation.reads if view.tensor.in_arena]
-        self.stride, self.extent, self.pad = window.stride[0], window.extent(0), window.pad_before[0]
-        if upward:
-            self.pad = window.reach(0, 0, ofm.shape[0])[1] - operation.ifm.view.shape[0]
+    def __init__(self, operation: Operation) -> None:
+        window = operation.window
+        self.output = _Walk(operation.ofm.view)
+        self.inputs = [_Walk(view) for view in operation.reads if view.tensor.in_arena]
+        self.stride, self.extent, self.pad_above = window.stride[0], window.extent(0), window.pad_before[0]
+        reach = (self.output.rows - 1) * self.stride + self.extent - self.pad_above
+        self.pad_below = reach - operation.ifm.view.shape[0]
 
 
 class Flows:
     """What cascades need to know of each operation, worked out once for all that hold it."""
 
-    def __init__(self, graph: Graph, storage: Mapping[Tensor, Storage]) -> None:
-        self.graph, self.storage = graph, storage
-        self._known: dict[tuple[int, bool], _Flow] = {}
+    def __init__(self, graph: Graph) -> None:
+        self._nodes = graph.nodes
+        self._known: list[_Flow | None] = [None] * len(graph.nodes)
 
-    def _at(self, position: int, upward: bool) -> _Flow:
-        if (flow := self._known.get((position, upward))) is None:
-            operation = self.graph.nodes[position]
+    def can_cascade(self, position: int) -> bool:
+        """State is overwritten, so what touches it keeps its place in the order."""
+        if not isinstance(node := self._nodes[position], Operation):
+            return False
+        return not (node.ofm.view.tensor.is_state or True in [view.tensor.is_state for view in node.reads])
+
+    def starts_layer(self, position: int) -> bool:
+        """Unless it and the one before make parts of one tensor for one source operator, as borders and phases do."""
+        return not (
+            0 < position < len(self._nodes) and _is_same_layer(self._nodes[position - 1], self._nodes[position])
+        )
+
+    def pacemaker_rows(self, last: int) -> int:
+        """The height of the tallest part of the layer that ends here, which sets a cascade's pace."""
+        rows = 1
+        while True:
+            walk = self._at(last).output
+            rows = max(rows, walk.rows if walk.step else 1)
+            if self.starts_layer(last):
+                return rows
+            last -= 1
+
+    def _at(self, position: int) -> _Flow:
+        if (flow := self._known[position]) is None:
+            operation = self._nodes[position]
             assert isinstance(operation, Operation)
-            flow = self._known[position, upward] = _Flow(operation, self.storage, upward)
+            flow = self._known[position] = _Flow(operation)
         return flow
 
 
-class Cascade:
-    """Grows backwards from its last operation. Its arrays have an entry before each round, and one after the last."""
+def _is_same_layer(a: Node, b: Node) -> bool:
+    if a.origin != b.origin or not isinstance(a, Operation) or not isinstance(b, Operation):
+        return False
+    return a.ofm.view.tensor is b.ofm.view.tensor
 
-    def __init__(self, flows: Flows, last: int, rows: int, upward: bool) -> None:
+
+class _Toucher:
+    """An operand of the operation at one position, which has `rows` rows to make."""
+
+    position: int
+    done: int  # the series of its finished rows
+    rows: int
+    first: int
+    step: int
+    stride: int
+    pad: int
+
+
+class _Track:
+    """Of one storage through a cascade."""
+
+    home: Storage
+    first: int
+    last: int
+    dense_bytes: int
+    written: int  # the series of how far it has been written; −1 if it is only read
+    touchers: list[_Toucher]
+
+
+class Cascade:
+    """Grows backwards from its last operation.
+
+    A series has a number before each round, and one after the last. All lie in one array, and go by where they start.
+    """
+
+    def __init__(self, flows: Flows, storage: Mapping[Tensor, Storage], last: int, rows: int, upward: bool) -> None:
         self.first, self.last = last + 1, last
         self.rings: dict[Storage, int] = {}  # elements
         self.ring_bytes = self.unrolled_bytes = 0  # of all rings, and of their tensors if they were whole
-        self._flows, self._rows, self._upward = flows, rows, upward
-        self._height = pacemaker_rows(flows.graph, last)
-        self._length = _WARM_UP_ROUNDS + _ceil_div(self._height, rows) + 1
-        self._done: list[memoryview] = []  # rows finished, by position from the last
-        self._wanted: dict[Tensor, memoryview] = {}  # elements that later operations need, by each round's end
-        self._written: dict[Storage, memoryview] = {}
-        self._pending: dict[Storage, list[tuple[int, memoryview]]] = {}  # lowest element yet to be touched
+        self.stripings: list[Striping] = []  # by position from the last
+        self._flows, self._storage, self._rows, self._upward = flows, storage, rows, upward
+        self._height = flows.pacemaker_rows(last)
+        self.length = _WARM_UP_ROUNDS + _ceil_div(self._height, rows) + 1
+        self._numbers, self._used = _integers(bytes(8 * _FIRST_SERIES * self.length)), 0
+        self._ahead = self._series(0)  # of the operation being taken in
+        self._done: list[int] = []  # rows finished, by position from the last
+        self._wanted: dict[Tensor, int] = {}  # elements that later operations need, by each round's end
+        self._tracks: dict[Storage, _Track] = {}
 
-    def extend(self) -> tuple[int, int, int]:
-        """Takes in the operation before the first. Gives its position, its tallest stripe and how many it has."""
+    def extend(self) -> None:
+        """Takes in the operation before the first."""
         self.first -= 1
-        flow = self._flows._at(self.first, self._upward)
-        walk, ahead, kept = flow.output, self._rows_wanted(flow), self._filled(0)
-        self._done.append(kept)
-        done, tallest, stripes = kept, 0, 0
-        for turn in range(1, self._length):
-            done[turn] = max(ahead[turn], 0)
-            tallest, stripes = max(tallest, done[turn] - done[turn - 1]), stripes + (done[turn] != done[turn - 1])
-
+        flow = self._flows._at(self.first)
+        walk, done, tallest, stripes = flow.output, self._series(0), 0, 0
+        self._done.append(done)
+        self._get_ahead(walk)
+        for turn in range(1, self.length):
+            self._numbers[done + turn] = max(self._numbers[self._ahead + turn], 0)
+            rows = self._numbers[done + turn] - self._numbers[done + turn - 1]
+            tallest, stripes = max(tallest, rows), stripes + (rows != 0)
+        self.stripings.append((self.first, tallest, stripes))
+        pad = flow.pad_below if self._upward else flow.pad_above
         for source in flow.inputs:
-            wanted = self._wanted.setdefault(source.tensor, self._filled(-_NEVER))
-            for turn in range(self._length):
-                if ahead[turn] > 0 or (source.step and walk.step):
-                    last_row = min((ahead[turn] - 1) * flow.stride + flow.extent - flow.pad - 1, source.rows - 1)
-                    wanted[turn] = max(wanted[turn], source.first + source.span + last_row * source.step)
-            self._pend(source, done, walk.rows, flow.stride, flow.pad)
+            self._want(source, flow, pad)
+            self._touch(source, done, walk.rows, flow.stride, pad)
+        track = self._touch(walk, done, walk.rows, 1, 0)
+        self._write(track, walk, done)
+        if track.first == self.first and track.last <= self.last:
+            self._roll(track)
 
-        self._pend(walk, done, walk.rows, 1, 0)
-        written = self._written.setdefault(walk.home, self._filled(0))
-        for turn in range(self._length):
-            if done[turn] > 0:
-                written[turn] = max(written[turn], walk.first + walk.span + (done[turn] - 1) * walk.step)
-        if walk.home.first == self.first and walk.home.last <= self.last and walk.home.ring_unit:
-            self._roll(walk.home, written, walk.home.ring_unit)
-        return self.first, tallest, stripes
+    def stripe_rows(self, position: int, turn: int) -> int:
+        """In one round, from 1 up to `length`. In each round the operations go in their order."""
+        done = self._done[self.last - position]
+        return self._numbers[done + turn] - self._numbers[done + turn - 1]
 
-    def overlay(self) -> Overlay | None:
+    def stripe_start(self, position: int, turn: int) -> int:
+        done = self._done[self.last - position]
+        if self._upward:
+            return self._numbers[done + self.length - 1] - self._numbers[done + turn]
+        return self._numbers[done + turn - 1]
+
+    def overlay(self) -> "Overlay | None":
         """Of the largest output that starts here, on the largest input that ends here."""
-        first, last = self.first, self.last
-        outputs = [home for home in self._written if home.last > last and home.first >= first]
-        inputs = [home for home in self._pending if home.first < first and home.last <= last]
-        if not outputs or not inputs:
-            return None
-        output, source = max(outputs, key=_DENSE_BYTES), max(inputs, key=_DENSE_BYTES)
-        needed = self._filled(_NEVER)
-        for position, lowest in self._pending[source]:
-            # By the time the output is written, those earlier in the order have finished the round.
-            lag = 0 if position < output.first else 1
-            for turn in range(1, self._length):
-                needed[turn] = min(needed[turn], lowest[turn - lag])
-        return Overlay(output, source, self._written[output], needed)
+        output = source = None
+        for track in self._tracks.values():
+            if track.first < self.first:
+                if track.last <= self.last and (source is None or track.dense_bytes > source.dense_bytes):
+                    source = track
+            elif track.last > self.last and (output is None or track.dense_bytes > output.dense_bytes):
+                output = track
+        return None if output is None or source is None else Overlay(self, output, source)
 
-    def stripes(self) -> list[tuple[int, int, int]]:
-        """In the order of execution: position, first row and number of rows."""
-        rounds: list[list[tuple[int, int, int]]] = [[] for _ in range(self._length)]
-        for position in range(self.first, self.last + 1):
-            done = self._done[self.last - position]
-            for turn in range(1, self._length):
-                if done[turn] != done[turn - 1]:
-                    start = done[self._length - 1] - done[turn] if self._upward else done[turn - 1]
-                    rounds[turn].append((position, start, done[turn] - done[turn - 1]))
-        return [stripe for stripes in rounds for stripe in stripes]
-
-    def _rows_wanted(self, flow: _Flow) -> memoryview:
-        """Negative while it is that many rows too early to start."""
-        walk, ahead, is_read = flow.output, self._filled(0), flow.output.tensor in self._wanted
-        if is_read:
-            wanted = self._wanted[walk.tensor]
-        else:  # It keeps pace: so far through its tensor as the last layer is through its own.
-            wanted = ahead
-            for turn in range(self._length):
-                wanted[turn] = self._rows * (turn - _WARM_UP_ROUNDS) * flow.elements // self._height
-        for turn in range(self._length):
+    def _get_ahead(self, walk: _Walk) -> None:
+        """The rows that are wanted by each round's end. Negative while it is that many rows too early to start."""
+        wanted, first = self._wanted.get(walk.tensor, -1), walk.first(self._upward)
+        for turn in range(self.length - 1):
+            if wanted >= 0:
+                elements = self._numbers[wanted + turn]
+            else:  # It keeps pace: so far through its tensor as the last layer is through its own.
+                elements = self._rows * (turn - _WARM_UP_ROUNDS) * walk.elements // self._height
             if walk.step:
-                ahead[turn] = min(_ceil_div(wanted[turn] - walk.first, walk.step), walk.rows)
+                self._numbers[self._ahead + turn] = min(_ceil_div(elements - first, walk.step), walk.rows)
             else:
-                ahead[turn] = walk.rows if wanted[turn] > walk.first else -_NEVER
-        ahead[self._length - 1] = walk.rows
-        return ahead
+                self._numbers[self._ahead + turn] = walk.rows if elements > first else -_NEVER
+        self._numbers[self._ahead + self.length - 1] = walk.rows
 
-    def _pend(self, walk: _Walk, done: memoryview, all_rows: int, stride: int, pad: int) -> None:
-        kept = self._filled(_NEVER)
-        self._pending.setdefault(walk.home, []).append((self.first, kept))
-        lowest = kept
-        for turn in range(self._length):
-            if done[turn] < all_rows:
-                lowest[turn] = walk.first + max(done[turn] * stride - pad, 0) * walk.step
+    def _want(self, source: _Walk, flow: _Flow, pad: int) -> None:
+        wanted, end = self._wanted.get(source.tensor, -1), source.first(self._upward) + source.span
+        if wanted < 0:
+            wanted = self._series(-_NEVER)
+            self._wanted[source.tensor] = wanted
+        for turn in range(self.length):
+            ahead = self._numbers[self._ahead + turn]
+            if ahead > 0 or (source.step and flow.output.step):
+                last_row = min((ahead - 1) * flow.stride + flow.extent - pad - 1, source.rows - 1)
+                self._numbers[wanted + turn] = max(self._numbers[wanted + turn], end + last_row * source.step)
 
-    def _roll(self, home: Storage, written: memoryview, unit: int) -> None:
-        ring = -_NEVER
-        for _, lowest in self._pending[home]:
-            for turn in range(1, self._length):
-                ring = max(ring, written[turn] - lowest[turn - 1])
-        ring = _ceil_div(ring, unit) * unit
+    def _touch(self, walk: _Walk, done: int, rows: int, stride: int, pad: int) -> _Track:
+        home = self._storage[walk.tensor]
+        if (track := self._tracks.get(home)) is None:
+            track = self._tracks[home] = _Track.__new__(_Track)
+            track.home, track.first, track.last, track.dense_bytes = home, home.first, home.last, home.dense_bytes
+            track.written, track.touchers = -1, []
+        toucher = _Toucher.__new__(_Toucher)
+        toucher.position, toucher.done, toucher.rows = self.first, done, rows
+        toucher.first, toucher.step, toucher.stride, toucher.pad = walk.first(self._upward), walk.step, stride, pad
+        track.touchers.append(toucher)
+        return track
+
+    def _write(self, track: _Track, walk: _Walk, done: int) -> None:
+        if track.written < 0:
+            track.written = self._series(0)
+        written, end = track.written, walk.first(self._upward) + walk.span
+        for turn in range(self.length):
+            if (rows := self._numbers[done + turn]) > 0:
+                self._numbers[written + turn] = max(self._numbers[written + turn], end + (rows - 1) * walk.step)
+
+    def _lowest(self, toucher: _Toucher, turn: int) -> int:
+        """The lowest element that it has yet to touch after this round."""
+        rows = self._numbers[toucher.done + turn]
+        if rows >= toucher.rows:
+            return _NEVER
+        return toucher.first + max(rows * toucher.stride - toucher.pad, 0) * toucher.step
+
+    def _roll(self, track: _Track) -> None:
+        home, ring = track.home, -_NEVER
+        if not (unit := home.ring_unit or 0):
+            return
+        for toucher in track.touchers:
+            for turn in range(1, self.length):
+                ring = max(ring, self._numbers[track.written + turn] - self._lowest(toucher, turn - 1))
+        ring, element_bytes = _ceil_div(ring, unit) * unit, home.dtype.itemsize
         if ring < home.elements:
             self.rings[home] = ring
-            self.ring_bytes += home.size_bytes(ring)
-            self.unrolled_bytes += home.dense_bytes
+            self.ring_bytes += _aligned(ring * element_bytes)
+            self.unrolled_bytes += track.dense_bytes
 
-    def _filled(self, value: int) -> memoryview:
-        return memoryview(array("q", (value,)) * self._length)
+    def _series(self, value: int) -> int:
+        start = self._used
+        self._used += self.length
+        if self._used > len(self._numbers):
+            self._numbers = _integers(bytes(self._numbers) * 3)
+        for index in range(start, self._used):
+            self._numbers[index] = value
+        return start
 
 
-def whole_cascade(flows: Flows, stage: Stage, upward: bool) -> Cascade:
+class Overlay:
+    """Of a cascade's output on its input. It holds until the cascade is extended."""
+
+    def __init__(self, cascade: Cascade, output: _Track, source: _Track) -> None:
+        self._cascade, self._output, self._input = cascade, output, source
+        self.output, self.input = self._output.home, self._input.home
+
+    def lead_bytes(self, output_bricks: Bricks | None, input_bricks: Bricks | None) -> int:
+        """How far the output must start ahead of the input, in the direction that the cascade runs."""
+        output_unit, output_bytes = _stored_unit(self.output, output_bricks)
+        input_unit, input_bytes = _stored_unit(self.input, input_bricks)
+        cascade, lead = self._cascade, 0
+        for turn in range(1, cascade.length):
+            if (written := cascade._numbers[self._output.written + turn]) <= 0:
+                continue
+            needed = _NEVER
+            for toucher in self._input.touchers:
+                # By the time the output is written, those earlier in the order have finished the round.
+                needed = min(needed, cascade._lowest(toucher, turn - (toucher.position >= self._output.first)))
+            if needed < _NEVER:
+                end = (_ceil_div(written, output_unit) if output_unit > 1 else written) * output_bytes
+                lead = max(lead, end - (needed // input_unit if input_unit > 1 else needed) * input_bytes)
+        return _aligned(lead)
+
+    def saved_bytes(self) -> int:
+        """At best, if both are dense."""
+        output, source = self._output.dense_bytes, self._input.dense_bytes
+        return output + source - max(source + min(self.lead_bytes(None, None), output), output)
+
+
+def _stored_unit(home: Storage, bricks: Bricks | None) -> tuple[int, int]:
+    """In elements and in bytes. Bricks interleave the pixels of a row, so there only whole rows count."""
+    if bricks is None:
+        return 1, home.dtype.itemsize
+    elements = bricks.width * bricks.depth
+    return elements, stored_bytes(elements, home.dtype, bricks)
+
+
+def whole_cascade(flows: Flows, storage: Mapping[Tensor, Storage], stage: Stage, upward: bool) -> Cascade:
     assert stage.rows
-    cascade = Cascade(flows, stage.last, stage.rows, upward)
-    for _ in stage.positions:
+    cascade = Cascade(flows, storage, stage.last, stage.rows, upward)
+    for _ in range(stage.first, stage.last + 1):
         cascade.extend()
     return cascade
+
+
+def _integers(data: bytes) -> memoryview:
+    return memoryview(bytearray(data)).cast("q")
+
+
+def _aligned(size_bytes: int) -> int:
+    return _ceil_div(size_bytes, _ALIGNMENT) * _ALIGNMENT
 
 
 def _ceil_div(value: int, divisor: int) -> int:

@@ -1,59 +1,78 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from compiler.memory.allocator cimport Slot
 from compiler.memory.skyline cimport Skyline
+from compiler.schedule.block_costs cimport Homes
+from compiler.schedule.options cimport Layer, Option
+from compiler.schedule.prices cimport Prices
+from compiler.schedule.stripes cimport Cascade
 
 cdef double _PORT_WEIGHT, _CLOSE_CALL, _NO_ROOM, _CYCLES_PER_BYTE
 cdef int64_t _KERNEL_BYTES, _SLICE_BYTES, _DMA_BYTES, _IN_USE
 
 @cython.final
 cdef class _Work:
-    cdef int64_t position, tallest, depth, resident_at
-    cdef object options, table, free_after
-    cdef readonly object chosen
+    cdef int64_t position, tallest, resident_at, free_after, first_run
+    cdef Layer layer
+    cdef tuple options
+    cdef bytes table
+    cdef Option chosen
 
 @cython.final
 cdef class _Stage:
-    cdef readonly dict works
-    cdef object stripes
-    cdef readonly list would_stay, born, dying, overlays
+    cdef list works, would_stay, born, dying
+    cdef Cascade cascade
+    cdef Slot overlay
 
 @cython.final
 cdef class Timeline:
-    cdef object _options, _tables
+    cdef readonly double cycles
+    cdef readonly int64_t steps, staging_top
+    cdef object _tables
     cdef list _stages, _runs, _stagings
     cdef bint _spoils_tables, _is_real
     cdef double _bandwidth, _latency, _port_free_at
-    cdef int64_t _steps, _staging_top, _first_step, _port_before
+    cdef int64_t _first_step, _port_before
     cdef double[::1] _ends
     cdef Skyline _skyline, _trial_skyline
 
-    @cython.locals(stage=_Stage)
+    @cython.locals(stage=_Stage, work=_Work)
+    cpdef list choices(self)
+
+    @cython.locals(
+        homes=Homes, stage=_Stage, work=_Work, layer=Layer, first=int64_t, last=int64_t, stripes=int64_t, gains=list
+    )
+    cdef _find_works(self, tuple nodes, list layers, Prices prices, arena, target)
+
+    @cython.locals(stage=_Stage, slot=Slot)
+    cdef _find_maps(self, arena, bint in_cache)
+
+    @cython.locals(stage=_Stage, slot=Slot)
     cdef _play(self, int64_t budget, bint is_real)
 
     cdef double _now(self) except -1
     cdef _end_step(self, double end)
-    cdef _hold(self, list places, int64_t until)
+    cdef _hand_to_cpu(self, stage)
+    cdef Option _sized(self, _Work work, Option option)
 
-    @cython.locals(work=_Work)
-    cdef _run_stage(self, index, _Stage stage)
+    @cython.locals(work=_Work, cascade=Cascade, rows=int64_t)
+    cdef _run_stage(self, int64_t index, _Stage stage)
 
-    cdef _run(self, stage, _Work work, int64_t start, int64_t rows)
+    @cython.locals(work=_Work, option=Option)
+    cdef _make_residents(self, _Stage stage)
 
-    @cython.locals(cycles=double)
-    cdef _run_resident(self, _Work work, option, double share, double ready)
+    cdef _run(self, int64_t stage, _Work work, int64_t start, int64_t rows)
+    cdef _run_resident(self, _Work work, Option option, double share, double ready)
 
-    @cython.locals(score=double)
-    cdef _choose(self, _Work work, double share, double ready)
+    @cython.locals(best=Option, option=Option, score=double, estimate=double, number=int64_t, trials=list)
+    cdef Option _choose(self, _Work work, double share, double ready)
 
-    cdef double _try(self, int64_t depth, option, double share, double ready) except -1
+    cdef double _try(self, int64_t depth, Option option, double share, double ready) except -1
 
-    @cython.locals(cycles=double, slice_depth=int64_t, staged=bint, passes=int64_t, size=int64_t)
-    cdef double _run_slices(self, int64_t depth, option, double share, double ready, bint is_chosen) except -1
+    @cython.locals(size=int64_t)
+    cdef double _run_slices(self, int64_t depth, Option option, double share, double ready, bint is_chosen) except -1
 
     cdef _note_staging(self, int64_t address, int64_t size_bytes, load)
     cdef int64_t _settled(self) except -2
     cdef _transfer(self, int64_t size_bytes, int64_t free_after, bint describe)
-
-@cython.locals(stage=_Stage)
-cdef list _prepare(graph, options, prices, arena, region)

@@ -1,4 +1,4 @@
-# cython: infer_types=True
+# cython: infer_types=True, initializedcheck=False, binding=False
 """Plays the stages forward within a budget of SRAM, choosing an option for each operation as it comes.
 
 Two things are scarce: the NPU, and the port to the constants. DMAs go in the order in which they are needed, each as
@@ -6,28 +6,25 @@ early as the port is free and a gap between the feature maps, which already have
 buffering, and fetching several layers ahead, both follow from that one rule, and nothing placed can overflow.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
-from typing import NamedTuple, cast
-
 from compiler.ir.graph import Graph
-from compiler.ir.operations import Operation
+from compiler.ir.operations import Node, Operation
+from compiler.memory.allocator import Slot
 from compiler.memory.arena import Arena
 from compiler.memory.skyline import IN_USE, Skyline
 from compiler.npu.isa import Region
-from compiler.schedule.block_costs import Home
+from compiler.schedule.block_costs import Homes
 from compiler.schedule.options import (
     CYCLES_PER_FLASH_BYTE,
     DMA_COMMAND_BYTES,
     KERNEL_COMMAND_BYTES,
     SLICE_COMMAND_BYTES,
+    Layer,
     Option,
-    OptionStore,
     staging_region,
 )
 from compiler.schedule.prices import Prices
-from compiler.schedule.steps import Transfer
+from compiler.schedule.steps import Run, Staging, Transfer, kept_until
+from compiler.schedule.stripes import Cascade
 from compiler.schedule.tables import TableSlots
 from compiler.target.memories import Target
 
@@ -38,68 +35,51 @@ _NO_ROOM = float("inf")  # as a score
 _KERNEL_BYTES, _SLICE_BYTES, _DMA_BYTES = KERNEL_COMMAND_BYTES, SLICE_COMMAND_BYTES, DMA_COMMAND_BYTES
 _CYCLES_PER_BYTE, _IN_USE = CYCLES_PER_FLASH_BYTE, IN_USE
 
-_home = cache(Home)  # there are few, and making one takes longer than finding it
-
-Staging = tuple[int, Transfer | None]  # an address, and the DMA that fills it unless an earlier one did
-
-
-class Run(NamedTuple):
-    """One stripe of an operation, or all of it."""
-
-    stage: int
-    position: int
-    rows: tuple[int, int]  # the first, and how many
-    option: Option
-    stagings: tuple[Staging, ...]  # one for each depth slice, if staged
-    table: Staging | None
-
-
-class Outcome(NamedTuple):
-    options: dict[int, Option]  # by position
-    cycles: float
-    staging_top: int  # the end of the highest weight buffer
-    steps: int
-
 
 class _Work:
     """An operation in its stage, and what the present play has settled for it."""
 
-    def __init__(self, position: int, operation: Operation, tallest: int, options: Sequence[Option]) -> None:
-        self.position, self.tallest, self.options = position, tallest, options
-        self.depth, table = operation.ofm.view.shape[2], operation.activation.table
-        self.table = None if table is None or table.values is None else table.values.tobytes()
-        # An operation keeps to its first choice, so that its weights are encoded only once.
-        self.chosen: Option | None = None
-        self.resident_at = -1  # where its weights stay for a whole cascade, if they do
-        self.free_after: int | None = None  # the last step that uses those bytes before; None once they are loaded
+    position: int
+    layer: Layer
+    tallest: int  # of its stripes
+    options: tuple[Option, ...]
+    table: bytes | None
+    chosen: Option | None  # an operation keeps to its first choice, so that its weights are encoded only once
+    resident_at: int  # where its weights stay for a whole cascade; −1 if they do not
+    free_after: int  # the last step that uses those bytes before
+    first_run: int  # which loads them; −1 until it has
 
 
 class _Stage:
     def __init__(self) -> None:
-        self.works: dict[int, _Work] = {}  # by position; none on the CPU
-        self.stripes: Sequence[tuple[int, int, int]] = ()
+        self.works: list[_Work] = []  # by position; none on the CPU
+        self.cascade: Cascade | None = None
         self.would_stay: list[_Work] = []  # those that gain most from keeping their weights in SRAM come first
-        # The address and size of feature maps. An overlay is one that starts here, over one that ends here.
-        self.born: list[tuple[int, int]] = []
-        self.dying: list[tuple[int, int]] = []
-        self.overlays: list[tuple[int, int]] = []
+        # Of feature maps. An overlay is one that starts here, over one that ends here.
+        self.born: list[Slot] = []
+        self.dying: list[Slot] = []
+        self.overlay: Slot | None = None
 
 
 class Timeline:
-    """Of one arena, for any budget."""
+    """Of one arena, for any budget. A play leaves its `cycles`, its `steps` and its `staging_top`, which is the end of
+    the highest weight buffer."""
 
-    def __init__(self, graph: Graph, options: OptionStore, prices: Prices, arena: Arena, target: Target) -> None:
-        self._options, self._spoils_tables = options, target.accelerator.shares_table_banks
+    def __init__(self, graph: Graph, layers: list[Layer | None], prices: Prices, arena: Arena, target: Target) -> None:
+        self._spoils_tables = target.accelerator.shares_table_banks
         self._bandwidth = target.stream_bytes_per_cycle(target.port(Region.CONSTANTS))
         self._latency = target.memory(Region.CONSTANTS).read_latency
-        self._stages = _prepare(graph, options, prices, arena, staging_region(target))
         self._runs: list[Run | int] = []
-        self._ends: memoryview[float]  # of each step
+        self._stagings: list[Staging] = []  # of the present run
+        self._skyline, self._trial_skyline = Skyline(0), Skyline(0)
+        self._ends = _floats(bytes(512))  # of each step
+        self._stages = [_Stage() for _ in arena.stages]
+        self._find_works(graph.nodes, layers, prices, arena, target)
+        if self._stages and (region := staging_region(target)) is not None:
+            self._find_maps(arena, region is Region.FAST_SCRATCH)
 
-    def estimate(self, budget: int) -> Outcome:
+    def estimate(self, budget: int) -> None:
         self._play(budget, False)
-        options = {position: work.chosen for stage in self._stages for position, work in stage.works.items()}
-        return Outcome(cast("dict[int, Option]", options), self._now(), self._staging_top, self._steps)
 
     def realise(self, budget: int) -> list[Run | int]:
         """Each option's estimated sizes give way to true ones as it is about to win. An int is a stage on the CPU."""
@@ -107,70 +87,119 @@ class Timeline:
         runs, self._runs = self._runs, []
         return runs
 
+    def choices(self) -> list[tuple[int, Option]]:
+        """Of the last play, with their positions."""
+        choices = []
+        for stage in self._stages:
+            for work in stage.works:
+                assert work.chosen is not None
+                choices.append((work.position, work.chosen))
+        return choices
+
+    def _find_works(
+        self, nodes: tuple[Node, ...], layers: list[Layer | None], prices: Prices, arena: Arena, target: Target
+    ) -> None:
+        homes, cascades = Homes(arena.storage, arena.bricks, arena.rings, arena.cached, target), arena.cascades
+        for index, (first, last, _) in enumerate(arena.stages):
+            stage, gains = self._stages[index], []
+            stage.cascade = cascades.get(index)
+            for position in range(first, last + 1):
+                layer, operation = layers[position], nodes[position]
+                if layer is None or not isinstance(operation, Operation):
+                    continue
+                stage.works.append(work := _Work.__new__(_Work))
+                work.position, work.layer, work.tallest, stripes = position, layer, layer.height, 1
+                if stage.cascade is not None:
+                    _, work.tallest, stripes = stage.cascade.stripings[last - position]
+                work.options, table = layer.options(work.tallest, homes.of(operation)), operation.activation.table
+                work.table = None if table is None or table.values is None else table.values.tobytes()
+                if stripes > 1 and len(work.options) > 1:
+                    gains.append((-prices.striped(position, work.tallest, stripes).gain, position, work))
+            gains.sort()
+            stage.would_stay = [entry[2] for entry in gains]
+
+    def _find_maps(self, arena: Arena, in_cache: bool) -> None:
+        """Those that share the region with the weights."""
+        cached, overlays = arena.cached, arena.overlays
+        for home, slot in arena.slots.items():
+            if (home in cached) == in_cache:
+                stage = self._stages[slot.last]
+                stage.dying.append(slot)
+                stage = self._stages[slot.first]
+                stage.born.append(slot)
+                if home in overlays:
+                    stage.overlay = slot
+
     def _play(self, budget: int, is_real: bool) -> None:
         self._is_real, self._tables = is_real, TableSlots()
-        self._stagings: list[Staging] = []  # of the present run
-        self._skyline, self._trial_skyline = Skyline(budget), Skyline(budget)
-        self._runs, self._ends = [], _floats(bytes(512))
-        self._steps = self._staging_top = 0
+        self._skyline.clear(budget)
+        self._runs = []
+        self.steps = self.staging_top = 0
         self._first_step = 0  # of the present NPU operator
         self._port_free_at = 0.0
         self._port_before = 0  # where the last DMA is issued
-        for index, stage in enumerate(self._stages):
+        for index in range(len(self._stages)):
+            stage = self._stages[index]
             self._skyline.settle(self._settled())
-            self._hold(stage.born, _IN_USE)
+            for slot in stage.born:
+                self._skyline.use(slot.address, slot.size_bytes, _IN_USE)
             if stage.works:
                 self._run_stage(index, stage)
             else:
                 self._hand_to_cpu(index)
-            self._hold(stage.dying, self._steps - 1)
-            self._hold(stage.overlays, _IN_USE)
+            for slot in stage.dying:
+                self._skyline.use(slot.address, slot.size_bytes, self.steps - 1)
+            if stage.overlay is not None:
+                self._skyline.use(stage.overlay.address, stage.overlay.size_bytes, _IN_USE)
+        self.cycles = self._now()
 
     def _now(self) -> float:
-        return self._ends[self._steps - 1] if self._steps else 0
+        return self._ends[self.steps - 1] if self.steps else 0
 
     def _end_step(self, end: float) -> None:
-        if self._steps == len(self._ends):
+        if self.steps == len(self._ends):
             self._ends = _floats(bytes(self._ends) * 2)
-        self._ends[self._steps] = end
-        self._steps += 1
-
-    def _hold(self, places: list[tuple[int, int]], until: int) -> None:
-        for address, size_bytes in places:
-            self._skyline.use(address, size_bytes, until)
+        self._ends[self.steps] = end
+        self.steps += 1
 
     def _hand_to_cpu(self, stage: int) -> None:
-        self._tables.spoil(self._steps)
+        self._tables.spoil(self.steps)
         self._end_step(self._now())
         self._runs.append(stage)
         self._port_free_at = self._now()
-        self._port_before = self._first_step = self._steps
+        self._port_before = self._first_step = self.steps
 
-    def _sized(self, position: int, option: Option) -> Option:
-        return self._options.sized(position, option) if self._is_real else option
+    def _sized(self, work: _Work, option: Option) -> Option:
+        return work.layer.sized(option) if self._is_real else option
 
     def _run_stage(self, index: int, stage: _Stage) -> None:
-        for work in stage.works.values():
+        for work in stage.works:
             work.chosen, work.resident_at = None, -1
-        skyline, settled, residents = self._skyline, self._settled(), []
+        if (cascade := stage.cascade) is None:
+            work = stage.works[0]
+            self._run(index, work, 0, work.tallest)
+            return
+        self._make_residents(stage)
+        for turn in range(1, cascade.length):
+            for work in stage.works:
+                if rows := cascade.stripe_rows(work.position, turn):
+                    self._run(index, work, cascade.stripe_start(work.position, turn), rows)
         for work in stage.would_stay:
-            if skyline.find(work.options[1].slice_bytes[0] * 7 // 8, settled):
-                option = self._sized(work.position, work.options[1])
-                if skyline.find(option.slice_bytes[0], settled):
+            if work.resident_at >= 0 and work.chosen is not None:
+                self._skyline.use(work.resident_at, work.chosen.total_bytes, self.steps - 1)
+                if self._is_real:
+                    self._runs[work.first_run] = kept_until(self._runs[work.first_run], self.steps - 1)
+
+    def _make_residents(self, stage: _Stage) -> None:
+        skyline, settled = self._skyline, self._settled()
+        for work in stage.would_stay:
+            option = work.options[1]
+            if skyline.find(option.total_bytes * 7 // 8, settled):
+                option = self._sized(work, option)
+                if skyline.find(option.total_bytes, settled):
                     work.chosen, work.resident_at, work.free_after = option, skyline.found_at, skyline.found_free_after
-                    residents.append((work.resident_at, option.slice_bytes[0]))
-                    skyline.use(work.resident_at, option.slice_bytes[0], _IN_USE)
-        first_run = len(self._runs)
-        for position, start, rows in stage.stripes:
-            self._run(index, stage.works[position], start, rows)
-        self._hold(residents, self._steps - 1)
-        for number in range(first_run, len(self._runs)):
-            run = self._runs[number]
-            assert isinstance(run, Run)
-            work = stage.works[run.position]
-            if work.resident_at >= 0 and (load := run.stagings[0][1]):
-                kept = (work.resident_at, replace(load, last_step=self._steps - 1))
-                self._runs[number] = run._replace(stagings=(kept,))
+                    work.first_run = -1
+                    skyline.use(work.resident_at, option.total_bytes, _IN_USE)
 
     def _run(self, stage: int, work: _Work, start: int, rows: int) -> None:
         table, use, load, ready = work.table, None, None, 0.0
@@ -183,50 +212,56 @@ class Timeline:
         option = work.chosen
         if work.resident_at >= 0:
             self._run_resident(work, option, share, ready)
-        elif self._run_slices(work.depth, option, share, ready, True) == _NO_ROOM:
+        elif self._run_slices(work.layer.depth, option, share, ready, True) == _NO_ROOM:
             raise AssertionError("weights that had room for one stripe have none for the next")
         if table is not None and use is not None:
-            self._tables.mark(table, use, self._steps - 1)
+            self._tables.mark(table, use, self.steps - 1)
         elif self._spoils_tables:
-            self._tables.spoil(self._steps - 1)
+            self._tables.spoil(self.steps - 1)
         if self._is_real:
             table_staging = (use.address, load) if use else None
-            self._runs.append(Run(stage, work.position, (start, rows), option, tuple(self._stagings), table_staging))
+            self._runs.append(Run(stage, work.position, start, rows, option, tuple(self._stagings), table_staging))
             self._stagings.clear()
 
     def _run_resident(self, work: _Work, option: Option, share: float, ready: float) -> None:
-        size_bytes, cycles, load = option.slice_bytes[0], option.cycles, None
-        if work.free_after is not None:
-            load = self._transfer(size_bytes, work.free_after, self._is_real)
-            ready, work.free_after = self._port_free_at, None
-        self._end_step(max(self._now(), ready) + max(cycles * share, _KERNEL_BYTES / self._bandwidth))
-        self._note_staging(work.resident_at, size_bytes, load)
+        load = None
+        if work.first_run < 0:
+            load = self._transfer(option.total_bytes, work.free_after, self._is_real)
+            ready, work.first_run = self._port_free_at, len(self._runs)
+        self._end_step(max(self._now(), ready) + max(option.cycles * share, _KERNEL_BYTES / self._bandwidth))
+        self._note_staging(work.resident_at, option.total_bytes, load)
 
     def _choose(self, work: _Work, share: float, ready: float) -> Option:
+        best, best_score, depth = work.options[0], _NO_ROOM, work.layer.depth
         if len(work.options) == 1:
-            return work.options[0]
+            return self._sized(work, best)
         trials: list[tuple[float, int]] = []
-        for number, option in enumerate(work.options):
-            if (score := self._try(work.depth, option, share, ready)) < _NO_ROOM:
-                trials.append((score, number))
-                if len(trials) > 3 and score > trials[-2][0] > trials[-3][0]:
+        fitting, previous, rises = 0, _NO_ROOM, 0
+        for number in range(len(work.options)):
+            option = work.options[number]
+            if (score := self._try(depth, option, share, ready)) < _NO_ROOM:
+                if self._is_real:
+                    trials.append((score, number))
+                elif score < best_score:
+                    best, best_score = option, score
+                fitting, previous, rises = fitting + 1, score, rises + 1 if score > previous else 0
+                if fitting > 3 and rises > 1:
                     break  # thinner slices only cost more from here
-        if not self._is_real:
-            return work.options[min(trials)[1]]
-        best, best_score = work.options[0], _NO_ROOM
-        for estimate, number in sorted(trials):
-            if best_score < estimate + _CLOSE_CALL * work.options[number].cycles:
+        trials.sort()
+        for estimate, number in trials:
+            option = work.options[number]
+            if best_score < estimate + _CLOSE_CALL * option.cycles:
                 break
-            option = self._sized(work.position, work.options[number])
-            if (score := self._try(work.depth, option, share, ready)) < best_score:
+            option = work.layer.sized(option)
+            if (score := self._try(depth, option, share, ready)) < best_score:
                 best, best_score = option, score
         return best
 
     def _try(self, depth: int, option: Option, share: float, ready: float) -> float:
-        steps, port_free_at, port_before = self._steps, self._port_free_at, self._port_before
+        steps, port_free_at, port_before = self.steps, self._port_free_at, self._port_before
         self._trial_skyline.copy(self._skyline)
         score = self._run_slices(depth, option, share, ready, False)
-        self._steps, self._port_free_at, self._port_before = steps, port_free_at, port_before
+        self.steps, self._port_free_at, self._port_before = steps, port_free_at, port_before
         return score
 
     def _run_slices(self, depth: int, option: Option, share: float, ready: float, is_chosen: bool) -> float:
@@ -244,7 +279,7 @@ class Timeline:
                 load = self._transfer(size + commands, skyline.found_free_after, is_chosen and self._is_real)
                 if is_chosen:
                     self._note_staging(skyline.found_at, size, load)
-                skyline.use(skyline.found_at, size, self._steps)
+                skyline.use(skyline.found_at, size, self.steps)
                 end += max(self._port_free_at - begin, 0)
             elif size:
                 self._port_free_at = max(begin, self._port_free_at) + (passes * size + commands) / self._bandwidth
@@ -255,13 +290,13 @@ class Timeline:
         return (1 - _PORT_WEIGHT) * self._now() + _PORT_WEIGHT * self._port_free_at + _CYCLES_PER_BYTE * flash_bytes
 
     def _note_staging(self, address: int, size_bytes: int, load: Transfer | None) -> None:
-        self._staging_top = max(self._staging_top, address + size_bytes)
+        self.staging_top = max(self.staging_top, address + size_bytes)
         if self._is_real:
             self._stagings.append((address, load))
 
     def _settled(self) -> int:
         """The last step that is over before the next DMA could start anyway."""
-        low, high = self._first_step, self._steps
+        low, high = self._first_step, self.steps
         while low < high:
             middle = (low + high) >> 1
             if self._port_free_at < self._ends[middle]:
@@ -276,47 +311,9 @@ class Timeline:
         begin = max(self._port_free_at, self._ends[running - 1] if running else 0)
         # The parser runs one operation ahead, and a DMA holds it up while an earlier one lasts. So the DMA goes
         # after the operation that follows the running one, and starves neither.
-        self._port_before = min(max(running + 2, self._port_before), self._steps)
+        self._port_before = min(max(running + 2, self._port_before), self.steps)
         self._port_free_at = begin + self._latency + (size_bytes + _DMA_BYTES) / self._bandwidth
-        return Transfer(self._port_before, running, self._steps) if describe else None
-
-
-def _prepare(graph: Graph, options: OptionStore, prices: Prices, arena: Arena, region: Region | None) -> list[_Stage]:
-    """All that does not depend on the budget."""
-    stages = [_Stage() for _ in arena.stages]
-    for buffer, address in arena.addresses.items() if stages else ():
-        if buffer.region == region:
-            stage, place = stages[buffer.lifetime.first], (address, buffer.size_bytes)
-            stage.born.append(place)
-            stage.overlays += [place] * (buffer in arena.overlays)
-            stages[buffer.lifetime.last].dying.append(place)
-    for stage, (first, _, rows), stripes in zip(stages, arena.stages, arena.stripes, strict=True):
-        if not isinstance(node := graph.nodes[first], Operation):
-            continue
-        stage.stripes = stripes if rows else [(first, 0, node.ofm.view.shape[0])]
-        heights: dict[int, list[int]] = {}
-        for position, _, height in stage.stripes:
-            heights.setdefault(position, []).append(height)
-        gains: list[tuple[float, int, _Work]] = []
-        for position, each in heights.items():
-            operation = graph.nodes[position]
-            assert isinstance(operation, Operation)
-            found = options.options(position, tallest := max(each), _homes(operation, arena))
-            work = stage.works[position] = _Work(position, operation, tallest, found)
-            if len(each) > 1 and len(found) > 1:
-                gains.append((-prices.striped((position, tallest, len(each))).gain, len(gains), work))
-        stage.would_stay = [entry[2] for entry in sorted(gains)]
-    return stages
-
-
-def _homes(operation: Operation, arena: Arena) -> tuple[Home, ...]:
-    homes = []
-    for view in (operation.ofm.view, *operation.reads):
-        if (buffer := arena.buffers.get(view.tensor)) is not None:
-            homes.append(_home(buffer.region, buffer.bricks is not None, bool(buffer.ring_elements)))
-        else:
-            homes.append(_home(Region.CONSTANTS if view.tensor.is_constant else Region.ARENA, False, False))
-    return tuple(homes)
+        return Transfer(self._port_before, running, self.steps) if describe else None
 
 
 def _floats(data: bytes) -> "memoryview[float]":

@@ -3,44 +3,47 @@ from itertools import combinations, pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compiler.ir.buffer import Buffer, Lifetime, Purpose
-from compiler.memory.allocator import allocate, least_bytes, live_bytes
+from compiler.memory.allocator import Load, Slot, allocate
 from compiler.memory.skyline import IN_USE, Skyline
-from compiler.npu.isa import Region
 
 
-def buffer(size, first, last):
-    return Buffer("", Purpose.FEATURE_MAP, Region.ARENA, 16 * size, Lifetime(first, last))
+def slot(size, first, last):
+    return Slot(16 * size, first, last)
 
 
-def top(addresses):
-    return max(address + each.size_bytes for each, address in addresses.items())
+def packed(slots):
+    """The top, and its lower bound."""
+    load = Load(slots, max(each.last for each in slots) + 1)
+    top = allocate(slots, load, 16)
+    assert top == max(each.address + each.size_bytes for each in slots)
+    assert min(each.address for each in slots) >= 0
+    return top, load.peak_bytes
 
 
 @given(st.lists(st.tuples(st.integers(1, 50), st.integers(0, 20), st.integers(0, 6)), min_size=1, max_size=30))
 def test_live_buffers_never_share_bytes(specs):
-    addresses = allocate([buffer(size, first, first + span) for size, first, span in specs], {})
-    for (a, start), (b, other) in combinations(addresses.items(), 2):
-        together = a.lifetime.first <= b.lifetime.last and b.lifetime.first <= a.lifetime.last
-        assert not together or start + a.size_bytes <= other or other + b.size_bytes <= start
+    _, least = packed(slots := [slot(size, first, first + span) for size, first, span in specs])
+    assert least == max(sum(each.size_bytes for each in slots if each.first <= t <= each.last) for t in range(27))
+    for a, b in combinations(slots, 2):
+        together = a.first <= b.last and b.first <= a.last
+        assert not together or a.address + a.size_bytes <= b.address or b.address + b.size_bytes <= a.address
 
 
 @given(st.lists(st.integers(1, 200), min_size=2, max_size=40))
 def test_a_chain_takes_only_its_largest_pair(sizes):
-    chain = [buffer(size, position, position + 1) for position, size in enumerate(sizes)]
-    assert top(allocate(chain, {})) == max(live_bytes(chain))
+    top, _ = packed([slot(size, position, position + 1) for position, size in enumerate(sizes)])
+    assert top == 16 * max(map(sum, pairwise(sizes)))
 
 
 @given(st.lists(st.tuples(st.integers(1, 200), st.integers(0, 20)), min_size=2, max_size=30))
 def test_a_chain_of_overlays_keeps_its_distances_and_meets_its_bound(specs):
-    chain = [buffer(size, position, position + 1) for position, (size, _) in enumerate(specs)]
-    overlays = {}
+    chain = [slot(size, position, position + 1) for position, (size, _) in enumerate(specs)]
     for (source, output), (_, slack) in zip(pairwise(chain), specs, strict=False):
         lead = min(max(output.size_bytes - source.size_bytes, 0) + 16 * slack, output.size_bytes)
-        overlays[source, output] = (output.size_bytes - source.size_bytes - lead, lead)
-    addresses = allocate(chain, overlays)
-    assert not any(low < addresses[a] - addresses[b] < high for (a, b), (low, high) in overlays.items())
-    assert top(addresses) == max(least_bytes(chain, overlays))
+        output.source, output.low, output.high = source, output.size_bytes - source.size_bytes - lead, lead
+    top, least = packed(chain)
+    assert not any(each.low < each.source.address - each.address < each.high for each in chain[1:])
+    assert top == least
 
 
 @given(

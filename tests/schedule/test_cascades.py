@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compiler.errors import InputError
-from compiler.memory.plan import make_plan
+from compiler.memory.placing import make_plan
 from compiler.pipeline import compile_model
 from compiler.schedule.front import Scheduler
 from compiler.sim.commands import read_payload

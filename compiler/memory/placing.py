@@ -1,0 +1,114 @@
+"""From a schedule to a plan: each step becomes commands with their final addresses, and those are emitted."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby
+
+from compiler.ir.buffer import ALIGNMENT, Bricks, Purpose
+from compiler.ir.feature_map import FeatureMap
+from compiler.ir.tensor import Tensor
+from compiler.ir.view import View
+from compiler.memory.arena import Arena
+from compiler.memory.plan import Constant, NpuOperator, Plan
+from compiler.npu.blocks import Block, is_single_row
+from compiler.npu.commands import Command, DmaCommand, KernelCommand, Span
+from compiler.npu.emit import emit_payload
+from compiler.npu.isa import SHRAM_DMA_REGION, Region
+from compiler.schedule.options import staging_region
+from compiler.schedule.steps import CpuStep, Kernel, Step
+from compiler.target.memories import Target
+
+_Place = tuple[Bricks | None, int, int, int | None]  # a tensor's format, region and address, and its ring if it rolls
+
+
+def make_plan(steps: tuple[Step, ...], arena: Arena, target: Target) -> Plan:
+    placer, first = _Placer(arena, target), 0
+    operators: list[NpuOperator | CpuStep] = []
+    for _, group in groupby(steps, type):
+        run = list(group)
+        if kernels := [step for step in run if isinstance(step, Kernel)]:
+            payload = emit_payload(placer.commands(kernels, first), target.accelerator)
+            operators.append(NpuOperator(tuple([kernel.operation for kernel in kernels]), payload))
+        else:
+            operators += [step for step in run if isinstance(step, CpuStep)]
+        first += len(run)
+    return Plan(target, steps, tuple(operators), arena, b"".join(placer.constants), placer.contents, placer.staging_top)
+
+
+class _Placer:
+    def __init__(self, arena: Arena, target: Target) -> None:
+        self._arena, self._npu, self._staging_region = arena, target.accelerator, staging_region(target)
+        self._stored: dict[bytes, Span] = {}
+        self._of_tensors: dict[Tensor, Span] = {}
+        self._places: dict[Tensor, _Place] = {}
+        self._issued_before: dict[int, list[Command]] = defaultdict(list)
+        self._constant_bytes = self.staging_top = 0
+        self.constants: list[bytes] = []
+        self.contents: list[Constant] = []
+
+    def commands(self, kernels: Sequence[Kernel], first_step: int) -> list[Command]:
+        """Of one NPU operator."""
+        placed, commands = list(map(self._place, kernels)), list[Command]()
+        for step, command in enumerate(placed, first_step):
+            if step in self._issued_before:
+                commands += self._issued_before[step]
+            commands.append(command)
+        return commands
+
+    def _place(self, kernel: Kernel) -> KernelCommand:
+        operation, block, table, scales, weights = kernel.operation, kernel.block, None, None, None
+        if kernel.table_address is not None and operation.activation.table:
+            source = self._store_tensor(operation.activation.table, Purpose.TABLE)
+            table = Span(SHRAM_DMA_REGION, self._npu.table_address + kernel.table_address, source.length)
+            if kernel.table_load:
+                self._issued_before[kernel.table_load.before].append(DmaCommand(source, table))
+        if encoded := kernel.weights:
+            source = self._stored.get(encoded.data) or self._store(kernel.name, encoded.data, Purpose.WEIGHTS)
+            region, address, length, scale_bytes = source.region, source.address, source.length, encoded.scale_bytes
+            if kernel.staged_at is not None and self._staging_region is not None:
+                region, address = self._staging_region, kernel.staged_at
+                if load := kernel.weights_load:
+                    self.staging_top = max(self.staging_top, address + length)
+                    self._issued_before[load.before].append(DmaCommand(source, Span(region, address, length)))
+            scales = Span(region, address, scale_bytes)
+            weights = Span(region, address + scale_bytes, length - scale_bytes)
+        reads = operation.reads
+        ifm, ifm2 = self._locate(reads[0]), self._locate(reads[1]) if len(reads) > 1 else None
+        if block.height > 2 and is_single_row(operation, self._npu):  # Arm describes this case for the least block only
+            block = Block(2, block.width, block.depth, block.traversal)
+        return KernelCommand(operation, block, ifm, ifm2, self._locate(operation.ofm.view), scales, weights, table)
+
+    def _locate(self, view: View) -> FeatureMap:
+        bricks, region, address, ring = self._places.get(view.tensor) or self._find(view.tensor)
+        if ring:
+            return FeatureMap.in_ring(view, bricks, region, address, ring)
+        return FeatureMap.locate(view, bricks, region, address)
+
+    def _find(self, tensor: Tensor) -> _Place:
+        arena = self._arena
+        place: _Place
+        if tensor.is_constant:
+            place = None, Region.CONSTANTS, self._store_tensor(tensor, Purpose.CONSTANT).address, None
+        elif tensor.is_state:
+            place = None, *arena.state.places[tensor], None
+        else:
+            home = arena.storage[tensor]
+            place = arena.bricks.get(home), arena.region(home), arena.slots[home].address, arena.rings.get(home)
+        self._places[tensor] = place
+        return place
+
+    def _store_tensor(self, tensor: Tensor, purpose: Purpose) -> Span:
+        if (span := self._of_tensors.get(tensor)) is None:
+            assert tensor.values is not None
+            data = tensor.values.tobytes()
+            span = self._of_tensors[tensor] = self._stored.get(data) or self._store(tensor.name, data, purpose)
+        return span
+
+    def _store(self, name: str, data: bytes, purpose: Purpose) -> Span:
+        """Bytes that are not there yet."""
+        padded = data + bytes(-len(data) % ALIGNMENT)
+        span = self._stored[data] = Span(Region.CONSTANTS, self._constant_bytes, len(padded))
+        self.contents.append(Constant(name, purpose, span.address, len(data)))
+        self.constants.append(padded)
+        self._constant_bytes += len(padded)
+        return span
