@@ -12,5 +12,7 @@ cdef class RegisterWriter:
     cdef dict _held
 
     cpdef set(self, str name, int64_t value, int64_t shift=*)
+    cpdef set_each(self, tuple names, tuple values)
     cpdef set_at_least(self, str name, int64_t value)
+    cpdef bint knows(self, str name) except -1
     cdef _Held _register(self, str name)

@@ -2,20 +2,19 @@
 """Command words, leaving out every write to a register that already holds the value."""
 
 import struct
-from functools import cache
 
 from compiler.errors import CompilerError
 from compiler.npu.isa import CMD1, FIELDS, REGISTERS, Op
 
 
-@cache
-def _packed(name: str, fields: tuple[tuple[str, int], ...]) -> int:
+def packed(name: str, **fields: int) -> int:
     value = 0
-    for field, content in fields:
+    for field, content in fields.items():
         positions = FIELDS[name][field]
         if content >> len(positions):
             raise CompilerError(f"Field {field} of {name} has {len(positions)} bits, and cannot hold {content}.")
-        value |= sum((content >> bit & 1) << position for bit, position in enumerate(positions))
+        for bit, position in enumerate(positions):
+            value |= (content >> bit & 1) << position
     return value
 
 
@@ -49,18 +48,22 @@ class RegisterWriter:
         else:
             self._words.append(held.code | (stored & 0xFFFF) << 16)
 
+    def set_each(self, names: tuple[str, ...], values: tuple[int, ...]) -> None:
+        for index in range(len(names)):
+            self.set(names[index], values[index])
+
     def set_at_least(self, name: str, value: int) -> None:
         held = self._register(name)
         if not held.is_known or held.value < value:
             self.set(name, value)
 
+    def knows(self, name: str) -> bool:
+        return self._register(name).is_known
+
     def _register(self, name: str) -> _Held:
         if (held := self._held.get(name)) is None:
             held = self._held[name] = _Held(name)
         return held
-
-    def set_fields(self, name: str, **fields: int) -> None:
-        self.set(name, _packed(name, tuple(fields.items())))
 
     def operation(self, op: Op, param: int = 0) -> None:
         self._words.append(op | param << 16)

@@ -1,7 +1,7 @@
 import pytest
 
 from compiler.errors import CompilerError
-from compiler.npu.registers import RegisterWriter
+from compiler.npu.registers import RegisterWriter, packed
 
 
 def words(writer):
@@ -15,7 +15,7 @@ def test_values_are_coded_as_the_hardware_reads_them():
     writer.set("ACTIVATION_MIN", -128)
     writer.set("OFM_STRIDE_X", -80)
     writer.set("OFM_SCALE", 1 << 31, 40)
-    writer.set_fields("KERNEL_STRIDE", stride_x_m1=2, stride_y_m1=2, part_kernel_first=1)
+    writer.set("KERNEL_STRIDE", packed("KERNEL_STRIDE", stride_x_m1=2, stride_y_m1=2, part_kernel_first=1))
     assert words(writer) == ["00200113", "ff800126", "00ff4014", "ffffffb0", "00284024", "80000000", "02440122"]
 
 

@@ -10,7 +10,7 @@ from compiler.target.accelerators import ACCELERATORS
 from compiler.target.memories import Memory, MemoryKind, MemoryMode, System, default_target
 from compiler.tflite.model import Model
 from compiler.verify.manifest import Manifest, manifest_metadata, read_manifest
-from compiler.verify.number_coder import Writer
+from compiler.verify.number_coder import Coder
 from compiler.verify.trace import Dropped, KernelTrace, Written
 from compiler.verify.trace_format import pack_trace
 
@@ -37,10 +37,10 @@ def sealed(body):
 
 
 def promising(entries):
-    writer = Writer()
+    writer = Coder()
     writer.number("runs", 1)
     writer.number("entries", entries)
-    return writer.finished()
+    return writer.written()
 
 
 @given(traces, st.sampled_from(sorted(ACCELERATORS)), st.booleans())
