@@ -69,7 +69,7 @@ def require_sound_cpu_operators(model: Model, graphs: Mapping[int, Graph]) -> No
     for number, graph in graphs.items():
         subgraph = model.subgraphs[number]
         read = {index for operator in subgraph.operators for index in operator.inputs}.union(subgraph.outputs)
-        unused = {at for at, operator in enumerate(subgraph.operators) if read.isdisjoint(operator.outputs)}
+        unused = {at for at, op in enumerate(subgraph.operators) if op.outputs and read.isdisjoint(op.outputs)}
         positions = sorted(unused.union(node.origin for node in graph.nodes if isinstance(node, CpuOperator)))
         if not positions:
             continue

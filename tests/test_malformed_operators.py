@@ -170,3 +170,17 @@ def test_a_form_that_only_tflite_micro_runs_is_exact_to_it(build):
     source, inputs = b.build(build(b)), [np.arange(8, dtype=np.int8)]
     np.testing.assert_array_equal(Interpreter(read_model(source)).invoke(inputs), run_micro(source, inputs))
     assert on_npu(source).summary["verification"] == "exact"
+
+
+@pytest.mark.parametrize("dtype", ["INT8", "INT16"])
+@pytest.mark.parametrize("layer", [lambda b, x: b.conv(x, 8), lambda b, x: b.depthwise(x)], ids=["conv", "depthwise"])
+def test_asymmetric_weights_stay_on_the_cpu_and_are_exact_to_tflite_micro(layer, dtype):
+    b = ModelBuilder(dtype)
+    y = layer(b, b.input(MAP))
+    weights = b.tensors[index := b.operators[0].inputs[1]]
+    shifted = replace(weights.quantisation, zero_points=(5,) * len(weights.quantisation.zero_points))
+    b.tensors[index] = replace(weights, quantisation=shifted)
+    source, inputs = b.build(y), [np.random.default_rng(0).integers(-128, 128, MAP).astype(dtype.lower())]
+    np.testing.assert_array_equal(Interpreter(read_model(source)).invoke(inputs), run_micro(source, inputs))
+    outcome = compiled(source)
+    assert (outcome.summary["verification"], outcome.summary["cpu_operators"]) == ("exact", 1)

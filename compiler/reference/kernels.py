@@ -2,6 +2,7 @@
 or ours is much quicker."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from compiler.reference import convolution, dense, elementwise, exponentials, recurrent
 from compiler.reference.extensions import extended_kernel
@@ -25,14 +26,27 @@ _MENDED: dict[str, Callable[[Node], Kernel | None]] = {
     "TANH": exponentials.sigmoid,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": recurrent.lstm,
 }
+_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 
 def prepare_kernel(node: Node) -> Kernel:
     """Raises `Refusal` if there is none."""
     if node.operator.type == "CUSTOM":
         raise Refusal("it is a custom operator")
+    if node.operator.type in _CONVOLUTIONS:
+        node = _with_symmetric_weights(node)
     mend = _MENDED.get(node.operator.type)
     return extended_kernel(node, prepare_kernel) or (mend and mend(node)) or _from_litert(node)
+
+
+def _with_symmetric_weights(node: Node) -> Node:
+    """TFLite Micro ignores the zero points of a convolution's int8 weights, which LiteRT may refuse."""
+    weights = node.optional(1)
+    if not (weights and weights.type == "INT8" and weights.quantisation and any(weights.quantisation.zero_points)):
+        return node
+    zeros = (0,) * len(weights.quantisation.zero_points)
+    weights = replace(weights, quantisation=replace(weights.quantisation, zero_points=zeros))
+    return replace(node, inputs=(node.inputs[0], weights, *node.inputs[2:]))
 
 
 def _from_litert(node: Node) -> Kernel:
