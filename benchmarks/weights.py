@@ -20,7 +20,7 @@ from benchmarks.markdown import table
 from benchmarks.publishing import publish
 from compiler.errors import InputError
 from compiler.npu.isa import Region
-from compiler.npu.weights.encoder import encode_stream, estimate_stream_bytes
+from compiler.npu.weights.encoder import Encoder
 from compiler.sim.program import load_program
 from compiler.sim.weight_decoder import decode_weight_stream
 from compiler.tflite.reader import read_model
@@ -34,12 +34,11 @@ class Sizes(NamedTuple):
     entropy_bytes: float
     vela_bytes: int
     our_bytes: int
-    estimated_bytes: int
 
     @property
-    def ratios(self) -> tuple[float, float, float]:
+    def ratios(self) -> tuple[float, float]:
         ours = self.our_bytes
-        return ours / self.vela_bytes, ours / max(self.entropy_bytes, 1), self.estimated_bytes / ours
+        return ours / self.vela_bytes, ours / max(self.entropy_bytes, 1)
 
 
 def entropy_bytes(values: NDArray[np.int16]) -> float:
@@ -68,16 +67,15 @@ def measure_streams(streams: set[bytes]) -> Sizes:
         values=sum(map(len, decoded)),
         entropy_bytes=sum(map(entropy_bytes, decoded)),
         vela_bytes=sum(map(len, streams)),
-        our_bytes=sum(len(encode_stream(values)) for values in decoded),
-        estimated_bytes=sum(map(estimate_stream_bytes, decoded)),
+        our_bytes=sum(map(len, map(Encoder().encode, decoded))),
     )
 
 
 def format_sizes(models: dict[str, Sizes]) -> str:
     header = ["Model", "Streams", "Values", "Entropy, bytes", "Vela, bytes", "microkiln, bytes"]
-    header += ["÷ Vela", "÷ entropy", "Estimate ÷ microkiln"]
+    header += ["÷ Vela", "÷ entropy"]
     rows = [
-        [name, *(f"{figure:,.0f}" for figure in sizes[:5]), *(f"{ratio:.3f}" for ratio in sizes.ratios)]
+        [name, *(f"{figure:,.0f}" for figure in sizes), *(f"{ratio:.3f}" for ratio in sizes.ratios)]
         for name, sizes in models.items()
     ]
     means = map(geometric_mean, zip(*(sizes.ratios for sizes in models.values()), strict=True))

@@ -2,11 +2,7 @@
 
 from dataclasses import field
 
-from compiler.ir.operations import Filters
-from compiler.npu.weights.scales import encode_scales
 from compiler.records import record
-
-SCALE_RECORD_BYTES = 10
 
 
 @record
@@ -15,8 +11,3 @@ class EncodedWeights:
 
     data: bytes = field(repr=False)
     scale_bytes: int
-
-    @classmethod
-    def of(cls, filters: Filters, stream: bytes) -> "EncodedWeights":
-        scales = encode_scales(filters.biases, filters.multipliers, filters.shifts)
-        return cls(scales + stream, len(scales))

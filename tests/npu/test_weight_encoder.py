@@ -9,13 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import compiler.npu.weights
-from compiler.npu.weights.alphabet import make_alphabet
+from compiler.npu.weights.alphabet import Alphabet
 from compiler.npu.weights.bitstream import NO_RUNS, Slice, StreamWriter
-from compiler.npu.weights.encoder import encode_stream, estimate_stream_bytes, is_native
+from compiler.npu.weights.encoder import Encoder, is_native
 from compiler.npu.weights.order import Traversal, WeightOrder, reorder, stream_length
+from compiler.npu.weights.survey import Section
 from compiler.sim.weight_decoder import decode_weight_stream
 from compiler.tflite.reader import read_model
 from tests.corpus import corpus_names, corpus_path
+
+ENCODER = Encoder()  # one for all streams, as in a compilation
 
 
 def bell(rng, length, spread, limit=255):
@@ -62,7 +65,7 @@ patchworks = st.lists(
 
 
 def assert_reads_back(values):
-    stream = encode_stream(values)
+    stream = ENCODER.encode(values)
     assert np.array_equal(decode_weight_stream(stream), values)  # strict about every rule of the format
     assert mlw_codec.decode(bytearray(stream)) == values.tolist()
     return stream
@@ -73,14 +76,15 @@ def interpreted():
     """A second copy of the encoder, loaded from its sources as where there is no C compiler."""
     package = compiler.npu.weights
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("alphabet", "bitstream", "slicing", "survey", "encoder"):
+        for name in ("survey", "alphabet", "bitstream", "slicing", "order", "encoder"):
             path = Path(package.__file__).with_name(f"{name}.py")
             spec = importlib.util.spec_from_file_location(f"{package.__name__}.{name}", path)
             module = importlib.util.module_from_spec(spec)
             patch.setitem(sys.modules, spec.name, module)
             patch.setattr(package, name, module)
             spec.loader.exec_module(module)
-    return module
+    assert not module.is_native()
+    return module.Encoder()
 
 
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
@@ -109,35 +113,35 @@ def test_both_decoders_read_back_any_list(values):
 @pytest.mark.skipif(not is_native(), reason="the encoder is not built: python setup.py build_ext --inplace")
 @given(patchworks)
 def test_native_and_interpreted_forms_agree(interpreted, values):
-    assert interpreted.encode_stream(values) == encode_stream(values)
-    assert interpreted.estimate_stream_bytes(values) == estimate_stream_bytes(values)
+    assert interpreted.encode(values) == ENCODER.encode(values)
+    assert interpreted.planned_bytes(values) == ENCODER.planned_bytes(values)
 
 
-def test_the_interpreted_form_says_so_and_codes_several_sections_alike(interpreted):
+def test_the_interpreted_form_codes_several_sections_alike(interpreted):
     values = np.concatenate([draw("outliers", 18000), draw("uniform 9 bits", 3000), draw("changing spread", 12000)])
-    assert not interpreted.is_native()
-    assert interpreted.encode_stream(values) == encode_stream(values)
+    assert interpreted.encode(values) == ENCODER.encode(values)
 
 
 @pytest.mark.parametrize(
-    ("codes", "has_runs", "palette", "direct_offset", "zdiv", "wdiv", "expected"),
+    ("weights", "alphabet_fields", "zdiv", "wdiv", "expected"),
     [
-        ([6, 3, 0, 11, 2], False, (), 0, NO_RUNS, 2, "2600480094003afb"),
-        ([0, 0, 10, 7, 0, 0, 0, 0, 0, 10, 2, 0], True, (10, 7), 2, 1, 0, "19004011a4a7001920fd"),
+        ([3, -1, 0, -5, 1], (False, [], 0, 11, 11), NO_RUNS, 2, "2600480094003afb"),
+        ([0, 0, 5, -3, 0, 0, 0, 0, 0, 5, 1, 0], (True, [10, 7], 2, 10, 2), 1, 0, "19004011a4a7001920fd"),
     ],
 )
-def test_the_writer_gives_known_bytes(codes, has_runs, palette, direct_offset, zdiv, wdiv, expected):
-    codes = np.array(codes, np.int16)
-    writer = StreamWriter(codes.data)
-    alphabet = make_alphabet(has_runs, palette, direct_offset, codes[codes > 0])
-    writer.write(Slice(0, len(codes), alphabet, zdiv, wdiv, False))
+def test_the_writer_gives_known_bytes(weights, alphabet_fields, zdiv, wdiv, expected):
+    section, alphabet = Section(), Alphabet()
+    section.load(np.array(weights, np.int16).data)
+    alphabet.fill(*alphabet_fields)
+    writer = StreamWriter(section)
+    writer.write([Slice(0, len(weights), alphabet, zdiv, wdiv, False)])
     assert writer.finish() == bytes.fromhex(expected).ljust(16, b"\xff")
 
 
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
 def test_no_distribution_codes_larger_than_with_velas_codec(name):
     streams = [draw(name, length, seed) for length in (500, 20000) for seed in range(3)]
-    ours = sum(len(encode_stream(values)) for values in streams)
+    ours = sum(len(ENCODER.encode(values)) for values in streams)
     assert ours <= sum(len(mlw_codec.encode(values.tolist())) for values in streams)
 
 
@@ -152,18 +156,23 @@ def test_no_distribution_codes_larger_than_with_velas_codec(name):
     ],
 )
 def test_streams_whose_best_code_is_known_get_it(values, bits_each):
-    assert len(encode_stream(values)) <= len(values) * bits_each / 8 + 32
+    assert len(ENCODER.encode(values)) <= len(values) * bits_each / 8 + 32
 
 
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
-def test_the_estimate_is_close(name):
+def test_the_planned_size_is_close(name):
     values = draw(name, 20000)
-    size = len(encode_stream(values))
-    excess = 1 if name == "outliers" else 0.06  # it tries no fresh palettes
-    assert 0.94 * size - 32 <= estimate_stream_bytes(values) <= (1 + excess) * size + 32
+    assert ENCODER.planned_bytes(values) == pytest.approx(len(ENCODER.encode(values)), rel=0.02, abs=16)
 
 
-@pytest.mark.parametrize("function", [encode_stream, estimate_stream_bytes])
+@given(patchworks)
+def test_a_stream_does_not_depend_on_those_before_it(values):
+    with pytest.raises(ValueError, match="limit"):
+        ENCODER.encode(np.append(draw("wide", 33000), np.int16(256)))
+    assert ENCODER.encode(values) == Encoder().encode(values)
+
+
+@pytest.mark.parametrize("function", [ENCODER.encode, ENCODER.planned_bytes])
 @pytest.mark.parametrize("values", [[256], [0, -256], [-32768], [], [[1, 2]]])
 def test_what_no_stream_can_hold_is_refused(function, values):
     with pytest.raises(ValueError, match="weight"):
@@ -197,4 +206,4 @@ def test_real_layers_read_back_and_code_smaller_than_with_velas_codec(name):
     streams = list(layer_streams(name))
     ours = sum(len(assert_reads_back(values)) for values in streams)
     assert ours < sum(len(mlw_codec.encode(values.tolist())) for values in streams)
-    assert sum(map(estimate_stream_bytes, streams)) == pytest.approx(ours, rel=0.04)
+    assert sum(map(ENCODER.planned_bytes, streams)) == pytest.approx(ours, rel=0.01)

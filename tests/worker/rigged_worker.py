@@ -48,9 +48,9 @@ def rigged_compile(model, config, on_stage, samples):
 
 def miscompiling():
     """Has the weight encoder flip every weight's sign, which gives a well-formed stream with wrong results."""
-    from compiler.npu.weights.encoder import _sign_magnitude
+    from compiler.npu.weights.order import reorder
 
-    return patch("compiler.npu.weights.encoder._sign_magnitude", lambda values: _sign_magnitude(-values))
+    return patch("compiler.schedule.weights.reorder", lambda weights, order: reorder(-weights, order))
 
 
 if __name__ == "__main__":

@@ -1,179 +1,185 @@
-# cython: wraparound=False, cdivision=True
-"""Alphabets, which say what index stands for each weight, and the search for the best.
+# cython: cdivision=True
+# distutils: extra_compile_args = -ftree-vectorize -fpeel-loops
+"""Alphabets, which say what index stands for each code, and the search for the best.
 
-A weight's *code* is 2·|w|, plus 1 if it is negative. Small indices are cheap. The first indices name the entries of a
-palette; the rest name codes in rising order, from the direct offset up. So a palette pays in two ways: it makes
-frequent large codes cheap, and it lets the offset skip codes that never occur, such as 1 (−0).
+Small indices are cheap. The first indices name the entries of a palette; the rest name codes in rising order, from the
+direct offset up. So a palette pays in two ways: it makes frequent large codes cheap, and it lets the offset skip codes
+that never occur, such as 1 (−0).
 """
 
-from typing import NamedTuple
+from compiler.npu.weights.survey import CODES, Section, table
 
-import numpy as np
-from numpy.typing import NDArray
-
-CODES = 512  # indices have the same limit
 MAX_PALETTE = 32
-MAX_DIRECT_OFFSET = 31
-MAX_REMAINDER_BITS = 5
-NO_INDEX = CODES
-HEADER_BITS = 13  # direct offset, palette size, entry width
-
-# Sizes worth trying: those that fill a raw or truncated code, and the smallest.
-_PALETTE_SIZES = (2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
+_MAX_DIRECT_OFFSET = 31
+_HEADER_BITS = 13  # direct offset, palette size, entry width
+_NEVER = 1 << 60
+# A bit for each size worth trying: those that fill a raw or truncated code, and the smallest.
+_PALETTE_SIZES = sum([1 << size for size in (2, 3, 4, 5, 6, 8, 12, 16, 24, 32)])
 
 
-class Alphabet(NamedTuple):
-    """What a slice header's `newpal` part sets, and so what neighbouring slices can share."""
+class Alphabet:
+    """What a slice header's `newpal` part sets, and so what neighbouring slices can share. It is filled many times."""
 
-    has_runs: bool  # zeros are run-length coded, and need no index
-    palette: tuple[int, ...]
-    direct_offset: int
-    entry_bits: int  # with no palette, the width of a raw index
-    largest_index: int  # among the codes that it was made for
-    indices: memoryview  # int16, by code
+    def __init__(self) -> None:
+        self.palette = table(MAX_PALETTE)
+        self.indices = table(CODES)  # by code
+        self.has_runs = False  # zeros are run-length coded, and need no index
+        self.size = self.direct_offset = 0
+        self.largest_code = self.largest_index = 0  # among the codes that it was made for
+        self.entry_bits = self.header_bits = self.raw_bits = 0
 
-    @property
-    def header_bits(self) -> int:
-        return HEADER_BITS + len(self.palette) * self.entry_bits
-
-    @property
-    def raw_bits(self) -> int:
-        return (len(self.palette) - 1).bit_length() if self.palette else self.entry_bits
-
-
-def make_alphabet(has_runs: bool, palette: tuple[int, ...], direct_offset: int, used: NDArray[np.int64]) -> Alphabet:
-    """`used` lists the codes that it must be able to name."""
-    shift = len(palette) - direct_offset
-    indices = np.arange(shift, CODES + shift, dtype=np.int16)
-    indices[:direct_offset] = NO_INDEX
-    view = indices.data
-    for index, code in enumerate(palette):
-        view[code] = index
-    largest = int(indices[used].max())
-    entry_bits = max(2, (max(palette) if palette else largest).bit_length())
-    return Alphabet(has_runs, palette, direct_offset, entry_bits, largest, view)
+    def fill(
+        self, has_runs: bool, palette: list[int], direct_offset: int, largest_code: int, largest_index: int
+    ) -> None:
+        self.has_runs, self.size, self.direct_offset = has_runs, len(palette), direct_offset
+        if self.size > 32 or not 0 <= largest_code < 512:
+            raise ValueError("an alphabet has at most 32 entries, and codes of 9 bits")
+        for code in range(largest_code + 1):
+            self.indices[code] = code + self.size - direct_offset
+        largest_entry = 0
+        for index in range(self.size):
+            code = self.palette[index] = palette[index]
+            self.indices[code & 511] = index
+            largest_entry = max(largest_entry, code)
+        self.largest_code, self.largest_index = largest_code, largest_index
+        self.entry_bits = max(2, _bit_length(largest_entry if self.size else largest_index))
+        self.header_bits = _HEADER_BITS + self.size * self.entry_bits
+        self.raw_bits = _bit_length(self.size - 1) if self.size else self.entry_bits
 
 
-# For a slice of nothing but zeros. It must still code one weight, so here zero has an index.
-ZEROS = make_alphabet(True, (), 0, np.zeros(1, np.int64))
+class AlphabetSearch:
+    """Tries the heads of two rankings of the codes as palettes, each in the one mode that suits it best."""
 
+    def __init__(self, section: Section) -> None:
+        self._section = section
+        self._counts = table(CODES)
+        self._used, self._used_count, self._total = table(CODES), 0, 0  # the codes that need an index, rising
+        self._quotient_sums = table(5 * 128 + CODES + 64)
+        self._ranking = table(MAX_PALETTE + 1)  # each is `score << 9 | 511 - code`, so that no two are equal
+        self._entries = table(MAX_PALETTE)  # most frequent first, which is the best order for a palette
+        self._is_entry = table(CODES)
+        self._best = table(MAX_PALETTE)
+        self._best_size = self._best_offset = self._best_largest = self._fewest_bits = 0
 
-def choose_alphabets(counts: NDArray[np.int64], has_runs: bool) -> list[Alphabet]:
-    """The alphabet with no palette, which is the cheapest to switch to, and the best with one.
+    def choose(self, has_runs: bool, plain: Alphabet, with_palette: Alphabet) -> bool:
+        """Fills the alphabet with no palette, which is the cheapest to switch to, and the best with one, if any.
 
-    `counts` is by code. Both name every code that is counted, but for zero if it goes in runs.
-    """
-    used = _by_frequency(counts, has_runs)
-    alphabets = [make_alphabet(has_runs, (), min(int(used.min()), MAX_DIRECT_OFFSET), used)]
-    search = _search_palettes(counts, used, _PALETTE_SIZES)
-    if search.palette:
-        alphabets.append(make_alphabet(has_runs, search.palette, search.direct_offset, used))
-    return alphabets
+        Both name every code that the section has counted, but for zero if it goes in runs.
+        """
+        self._list_codes(has_runs)
+        largest_code, direct_offset = self._used[self._used_count - 1], min(self._used[0], _MAX_DIRECT_OFFSET)
+        plain.fill(has_runs, [], direct_offset, largest_code, largest_code - direct_offset)
 
+        self._sum_quotients(largest_code)
+        self._fewest_bits, self._best_size = _NEVER, 0
+        for by_saving in range(2):
+            self._rank(by_saving)
+            self._try_heads()
+        palette = []
+        for index in range(self._best_size):
+            palette.append(self._best[index])
+        with_palette.fill(has_runs, palette, self._best_offset, largest_code, self._best_largest)
+        return self._best_size > 0
 
-def palette_saving(counts: NDArray[np.int64]) -> int:
-    """Roughly how many bits a palette takes off coding that skips only the codes that cannot occur."""
-    has_runs = bool(2 * counts[0] > counts.sum())
-    used = _by_frequency(counts, has_runs)
-    search = _search_palettes(counts, used, (2, MAX_PALETTE))
-    return max(0, search.bits_with_no_palette(has_runs) - search.fewest_bits)
+    def _list_codes(self, has_runs: bool) -> None:
+        count = total = 0
+        for code in range(512):
+            self._counts[code] = self._section.counts[code]
+        if has_runs:
+            self._counts[0] = 0
+        for code in range(512):
+            self._used[count] = code
+            count += self._counts[code] > 0
+            total += self._counts[code]
+        if count == 1:  # a palette needs two entries
+            only = self._used[0]
+            other = 3 if only == 2 else 2
+            self._used[0], self._used[1], count = min(only, other), max(only, other), 2
+        self._used_count, self._total = count, total
 
+    def _sum_quotients(self, largest_code: int) -> None:
+        """Row b gets, at 32 + 2^b − s, the sum of (code + s) >> b over all codes, so any shift s costs one look-up.
 
-def _by_frequency(counts: NDArray[np.int64], has_runs: bool) -> NDArray[np.int64]:
-    is_used = counts > 0
-    is_used[0] &= not has_runs
-    if np.count_nonzero(is_used) < 2:
-        is_used[2:4] = True  # a palette needs two entries
-    used = is_used.nonzero()[0]
-    # The code in a key's low bits breaks ties, so that every sort gives one order.
-    return used[(used - (counts[used] << 9)).argsort()]
+        That is how many codes reach each of the places 2^b apart from there on.
+        """
+        top, at_least = max(largest_code + 33, 128), 0
+        for place in range(top, top + 32):
+            self._quotient_sums[5 * 128 + place] = 0
+        for place in range(top - 1, -1, -1):
+            at_least += self._counts[place - 32] if place >= 32 else 0
+            self._quotient_sums[5 * 128 + place] = at_least + self._quotient_sums[5 * 128 + place + 32]
+        for bits in range(4, -1, -1):
+            above, step = (bits + 1) * 128, 1 << bits
+            for place in range(96 + step):
+                sums = self._quotient_sums[above + place] + self._quotient_sums[above + place + step]
+                self._quotient_sums[bits * 128 + place] = sums
 
+    def _rank(self, by_saving: int) -> None:
+        """Finds the 32 most frequent codes; or those of 0 and 1, and then those that a palette saves most on."""
+        ranked = 0
+        for position in range(self._used_count):
+            code = self._used[position]
+            score = self._counts[code]
+            if by_saving:
+                score = score + (1 << 30) if code < 3 else score * code
+            key = score << 9 | 511 - code
+            place = ranked
+            while place and self._ranking[place - 1] < key:
+                self._ranking[place] = self._ranking[place - 1]
+                place -= 1
+            self._ranking[place] = key
+            ranked += ranked < 32
 
-def _search_palettes(counts: NDArray[np.int64], used: NDArray[np.int64], sizes: tuple[int, ...]) -> "_PaletteSearch":
-    """Tries the heads of three rankings of the codes. It finds no palette if none is legal."""
-    by_saving = used[(used - (counts[used] * used << 9)).argsort()]
-    lowest_then_by_saving = np.concatenate((used[used <= 2], by_saving[by_saving > 2]))
-    possible = [size for size in sizes if size < len(used)] + [len(used)] * (len(used) <= MAX_PALETTE)
-    search = _PaletteSearch(counts.data, used.data)
-    for ranking in (used, lowest_then_by_saving, by_saving):
-        search.try_heads(ranking.data, possible)
-    return search
+    def _try_heads(self) -> None:
+        lowest, highest = 0, self._used_count - 1  # among the used codes, the ends of those outside the palette
+        largest_entry, most = 0, min(self._used_count, 32)
+        for size in range(1, most + 1):
+            code = 511 - (self._ranking[size - 1] & 511)
+            self._add_entry(code, size - 1)
+            largest_entry = max(largest_entry, code)
+            if not _PALETTE_SIZES >> size & 1 and size < self._used_count:
+                continue
+            direct_offset, largest_index = _MAX_DIRECT_OFFSET, size - 1
+            if size < self._used_count:
+                while self._is_entry[self._used[lowest]]:
+                    lowest += 1
+                while self._is_entry[self._used[highest]]:
+                    highest -= 1
+                direct_offset = min(direct_offset, self._used[lowest])
+                largest_index = self._used[highest] + size - direct_offset
+            if largest_index > 511:
+                continue
+            bits = self._coded_bits(size, direct_offset, largest_index) + size * max(2, _bit_length(largest_entry))
+            if bits < self._fewest_bits:
+                self._fewest_bits, self._best_size = bits, size
+                self._best_offset, self._best_largest = direct_offset, largest_index
+                for index in range(size):
+                    self._best[index] = self._entries[index]
+        for index in range(most):
+            self._is_entry[self._entries[index]] = 0
 
+    def _add_entry(self, code: int, place: int) -> None:
+        key = self._counts[code] * 512 - code
+        while place and self._counts[self._entries[place - 1]] * 512 - self._entries[place - 1] < key:
+            self._entries[place] = self._entries[place - 1]
+            place -= 1
+        self._entries[place], self._is_entry[code] = code, 1
 
-class _PaletteSearch:
-    """Keeps the palette that codes a histogram in the fewest bits, in the one mode that suits it best."""
-
-    def __init__(self, counts: memoryview, used: memoryview) -> None:
-        self.counts = counts
-        self.used = used  # most frequent first, which is the best order for a palette
-        self.is_entry = memoryview(bytearray(CODES))
-        self.fewest_bits = 1 << 62
-        self.palette: tuple[int, ...] = ()
-        self.direct_offset = 0
-
-    def bits_with_no_palette(self, has_runs: bool) -> int:
-        self._clear_entries()
-        self.is_entry[0] = 1
-        return self._coded_bits(0 if has_runs else 1, 2)
-
-    def try_heads(self, ranking: memoryview, sizes: list[int]) -> None:
-        self._clear_entries()
-        taken = largest_entry = 0
-        for size in sizes:
-            while taken < size:
-                self.is_entry[ranking[taken]] = 1
-                largest_entry = max(largest_entry, ranking[taken])
-                taken += 1
-            direct_offset = MAX_DIRECT_OFFSET
-            for position in range(size, len(ranking)):
-                direct_offset = min(direct_offset, ranking[position])
-            bits = self._coded_bits(size, direct_offset) + size * max(2, _bit_length(largest_entry))
-            if bits < self.fewest_bits:
-                self.fewest_bits, self.direct_offset = bits, direct_offset
-                self._keep_entries()
-
-    def _clear_entries(self) -> None:
-        for position in range(len(self.used)):
-            self.is_entry[self.used[position]] = 0
-
-    def _keep_entries(self) -> None:
-        entries = []
-        for position in range(len(self.used)):
-            if self.is_entry[self.used[position]]:
-                entries.append(self.used[position])
-        self.palette = tuple(entries)
-
-    def _coded_bits(self, size: int, direct_offset: int) -> int:
-        total = rank = largest = 0
-        sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = 0  # of quotients, by remainder bits
-        for position in range(len(self.used)):
-            code = self.used[position]
-            index = rank if self.is_entry[code] else code - direct_offset + size
-            rank += self.is_entry[code]
-            count = self.counts[code]
-            total += count
-            largest = max(largest, index)
-            sum0 += count * index
-            sum1 += count * (index >> 1)
-            sum2 += count * (index >> 2)
-            sum3 += count * (index >> 3)
-            sum4 += count * (index >> 4)
-            sum5 += count * (index >> 5)
-        if largest >= CODES:
-            return 1 << 62
-        bits = total + min(sum0, sum1 + total, sum2 + 2 * total, sum3 + 3 * total, sum4 + 4 * total, sum5 + 5 * total)
-        # Truncation saves a bit on each quotient of 2, and the next sum counts those.
-        if largest < 3:
-            bits = min(bits, total + sum0 - sum1)
-        elif largest < 6:
-            bits = min(bits, 2 * total + sum1 - sum2)
-        elif largest < 12:
-            bits = min(bits, 3 * total + sum2 - sum3)
-        elif largest < 24:
-            bits = min(bits, 4 * total + sum3 - sum4)
-        if size < 2:  # no palette, so raw indices are the codes
-            return min(bits, total * _bit_length(largest + direct_offset - size))
-        return min(bits, total * _bit_length(size - 1)) if largest < size else bits
+    def _coded_bits(self, size: int, direct_offset: int, largest_index: int) -> int:
+        total, shift = self._total, size - direct_offset
+        fewest = total * _bit_length(size - 1) if largest_index < size else _NEVER
+        halved = 0  # the sum of the quotients with one more remainder bit
+        for bits in range(5, -1, -1):
+            quotients = self._quotient_sums[bits * 128 + 32 + (1 << bits) - shift]
+            for index in range(size):
+                code = self._entries[index]
+                quotients += self._counts[code] * ((index >> bits) - (max(code + shift, 0) >> bits))
+            # Truncation saves a bit on each quotient of 2, and the halved sum counts those.
+            coded = total * (bits + 1) + quotients - (halved if bits < 4 and largest_index < 3 << bits else 0)
+            if quotients > total:  # fewer remainder bits can only cost more
+                return min(fewest, coded)
+            fewest, halved = min(fewest, coded), quotients
+        return fewest
 
 
 def _bit_length(value: int) -> int:

@@ -1,3 +1,5 @@
+# cython: boundscheck=False, wraparound=False, initializedcheck=False
+# distutils: extra_compile_args = -ftree-vectorize -fpeel-loops
 """The order in which the NPU reads a weight tensor, with the filler zeros that it expects."""
 
 from enum import Enum
@@ -6,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-INPUT_GROUP = 8  # input channels that are read together
 SUB_KERNEL_SPAN = 8  # rows and columns of input that one sub-kernel may cover
 
 
@@ -18,6 +19,9 @@ class Traversal(Enum):
     __hash__ = object.__hash__  # Enum's own runs as Python
 
 
+_DEPTH_FIRST, _DEPTHWISE = Traversal.DEPTH_FIRST, Traversal.DEPTHWISE  # as members they are slow to look up
+
+
 class WeightOrder(NamedTuple):
     traversal: Traversal
     block_depth: int
@@ -25,101 +29,118 @@ class WeightOrder(NamedTuple):
     ifm_bits: int
     dilation: tuple[int, int]  # y, x
 
-    @property
-    def tap_multiple(self) -> int:
-        """Each sub-kernel is lengthened with filler taps to a multiple of this."""
-        if self.traversal is Traversal.DEPTH_FIRST:
-            return 1
-        return 2 if self.traversal is Traversal.PART_KERNEL_FIRST and self.ifm_bits == 16 else 4
-
-    @property
-    def input_slice_depth(self) -> int:
-        """Input channels read in one pass over the kernel."""
-        return 32 if self.traversal is Traversal.DEPTH_FIRST and self.ifm_bits == 8 else 16
-
     def simplest_for(self, shape: tuple[int, ...]) -> "WeightOrder":
         """The one that stands for all block depths that give weights of shape [O, KH, KW, I] this order."""
-        outputs, height, width, inputs = shape
-        is_one_pass = len(_sub_kernels(height, width, self)) == 1 and self.padded_input_depth(inputs) <= (
-            INPUT_GROUP if self.traversal is Traversal.PART_KERNEL_FIRST else self.input_slice_depth
-        )
-        return self._replace(block_depth=outputs if is_one_pass else min(self.block_depth, outputs))
-
-    def padded_input_depth(self, depth: int) -> int:
-        if self.traversal is Traversal.DEPTHWISE:
-            return 1
-        return _round_up(depth, self.input_slice_depth if self.traversal is Traversal.DEPTH_FIRST else INPUT_GROUP)
+        depth = shape[0] if _Layout(shape, self).is_one_pass() else min(self.block_depth, shape[0])
+        return WeightOrder(self.traversal, depth, self.micro_block_depth, self.ifm_bits, self.dilation)
 
 
 def stream_length(shape: tuple[int, ...], order: WeightOrder) -> int:
     """How many values, fillers included, `reorder` gives for weights of shape [O, KH, KW, I]."""
-    outputs, height, width, inputs = shape
-    taps = sum(
-        _round_up((rows.stop - rows.start) * (columns.stop - columns.start), order.tap_multiple)
-        for rows, columns in _sub_kernels(height, width, order)
-    )
-    return _round_up(outputs, order.micro_block_depth) * taps * order.padded_input_depth(inputs)
+    return _Layout(shape, order).length()
 
 
 def reorder(weights: NDArray[np.int16], order: WeightOrder) -> NDArray[np.int16]:
     """Flattens weights of shape [O, KH, KW, I], where I is 1 for depthwise."""
-    outputs, height, width, inputs = weights.shape
-    if order.traversal is Traversal.DEPTHWISE and inputs != 1:
-        raise ValueError(f"depthwise weights have one input channel, not {inputs}")
-    if order.block_depth % order.micro_block_depth and order.block_depth < outputs:
-        raise ValueError(f"a block depth of {order.block_depth} is no multiple of {order.micro_block_depth}")
-    padded_outputs = _round_up(outputs, order.micro_block_depth)
-    padded_inputs = order.padded_input_depth(inputs)
-
-    sub_kernels = []
-    for rows, columns in _sub_kernels(height, width, order):
-        real = weights[:, rows, columns].reshape(outputs, -1, inputs)
-        padded = np.zeros((padded_outputs, _round_up(real.shape[1], order.tap_multiple), padded_inputs), np.int16)
-        padded[:outputs, : real.shape[1], :inputs] = real
-        sub_kernels.append(padded)
-
-    parts = []
-    for channels, blocks in _equal_pieces(padded_outputs, _round_up(order.block_depth, order.micro_block_depth)):
-        passes = [
-            _join([_inner_order(taps[channels, :, depths], blocks, slices, order) for taps in sub_kernels], 2)
-            for depths, slices in _equal_pieces(padded_inputs, order.input_slice_depth)
-        ]
-        parts.append(_join([values.reshape(blocks, -1) for values in passes], 1).ravel())
-    return _join(parts, 0)
+    layout = _Layout(weights.shape, order)
+    if layout.is_depthwise and layout.inputs != 1:
+        raise ValueError(f"depthwise weights have one input channel, not {layout.inputs}")
+    if layout.block_depth < 1 or (layout.block_depth % layout.unit and layout.block_depth < layout.outputs):
+        raise ValueError(f"a block depth of {layout.block_depth} is no multiple of {layout.unit}")
+    values = np.zeros(layout.length(), np.int16)
+    layout.scatter(weights.ravel().data, values.data)
+    return values
 
 
-def _inner_order(taps: NDArray[np.int16], blocks: int, slices: int, order: WeightOrder) -> NDArray[np.int16]:
-    """Turns [output, tap, input] into [output block, input slice, values in reading order]."""
-    unit, tap_count = order.micro_block_depth, taps.shape[1]
-    # An input group never comes apart, and NumPy moves it far faster as one element.
-    groups = taps if order.traversal is Traversal.DEPTHWISE else taps.view(f"V{INPUT_GROUP * taps.itemsize}")
-    split = groups.reshape(blocks, -1, unit, tap_count, slices, groups.shape[2] // slices)
-    block, output_group, channel, tap, input_slice, input_group = range(6)
-    if order.traversal is Traversal.PART_KERNEL_FIRST:
-        moved = split.transpose(block, input_slice, input_group, output_group, tap, channel)
-    else:
-        moved = split.transpose(block, input_slice, output_group, tap, input_group, channel)
-    return np.ascontiguousarray(moved).reshape(blocks, slices, -1).view(np.int16)
+class _Layout:
+    """A stream goes by blocks of output channels, then slices of input channels, then sub-kernels: each a *pass*."""
 
+    def __init__(self, shape: tuple[int, ...], order: WeightOrder) -> None:
+        self.outputs, self.height, self.width, self.inputs = shape
+        traversal, self.block_depth, self.unit, ifm_bits, (dilation_y, dilation_x) = order
+        self.rows, self.columns = SUB_KERNEL_SPAN // dilation_y, SUB_KERNEL_SPAN // dilation_x  # of a sub-kernel
+        self.is_depthwise = traversal is _DEPTHWISE
+        self.is_depth_first = traversal is _DEPTH_FIRST
+        # Input channels read together, and in one pass; and what filler taps lengthen a sub-kernel to a multiple of.
+        if self.is_depthwise:
+            self.group, self.slice_depth, self.tap_multiple = 1, 1, 4
+        elif self.is_depth_first:
+            self.group, self.slice_depth, self.tap_multiple = 8, 32 if ifm_bits == 8 else 16, 1
+        else:
+            self.group, self.slice_depth, self.tap_multiple = 8, 16, 2 if ifm_bits == 16 else 4
+        multiple = self.slice_depth if self.is_depth_first else self.group
+        self.padded_inputs = 1 if self.is_depthwise else _round_up(self.inputs, multiple)
 
-def _sub_kernels(height: int, width: int, order: WeightOrder) -> list[tuple[slice, slice]]:
-    rows, columns = (SUB_KERNEL_SPAN // dilation for dilation in order.dilation)
-    return [
-        (slice(y, min(y + rows, height)), slice(x, min(x + columns, width)))
-        for y in range(0, height, rows)
-        for x in range(0, width, columns)
-    ]
+    def is_one_pass(self) -> bool:
+        """Whether output channels are the outermost level within a block too."""
+        depth = self.slice_depth if self.is_depth_first else self.group
+        return self.height <= self.rows and self.width <= self.columns and self.padded_inputs <= depth
 
+    def length(self) -> int:
+        taps = 0
+        for down in range(-(-self.height // self.rows)):
+            for across in range(-(-self.width // self.columns)):
+                rows = min(self.rows, self.height - down * self.rows)
+                taps += _round_up(rows * min(self.columns, self.width - across * self.columns), self.tap_multiple)
+        return _round_up(self.outputs, self.unit) * taps * self.padded_inputs
 
-def _equal_pieces(total: int, size: int) -> list[tuple[slice, int]]:
-    """The span and count of the whole pieces, then of the short last one."""
-    count, rest = divmod(total, size)
-    pieces = [(slice(0, total - rest), count), (slice(total - rest, total), 1 if rest else 0)]
-    return [piece for piece in pieces if piece[1]]
+    def scatter(self, weights: memoryview, values: memoryview) -> None:
+        """Puts each weight in its place among zeros."""
+        self.weights, self.values, position = weights, values, 0
+        for block in range(-(-self.outputs // self.block_depth)):
+            for piece in range(-(-self.padded_inputs // self.slice_depth)):
+                for down in range(-(-self.height // self.rows)):
+                    for across in range(-(-self.width // self.columns)):
+                        position += self._scatter_pass(
+                            position,
+                            block * self.block_depth,
+                            down * self.rows,
+                            across * self.columns,
+                            piece * self.slice_depth,
+                        )
 
+    def _scatter_pass(self, position: int, first_output: int, top: int, left: int, first_input: int) -> int:
+        """Gives the pass's length."""
+        unit, group, channel_step = self.unit, self.group, self.height * self.width * self.inputs
+        outputs, inputs = min(self.block_depth, self.outputs - first_output), self.inputs - first_input
+        rows, columns = min(self.rows, self.height - top), min(self.columns, self.width - left)
+        output_groups, taps = -(-outputs // unit), _round_up(rows * columns, self.tap_multiple)
+        input_groups = min(self.slice_depth, self.padded_inputs - first_input) // group
+        tile = unit * group  # one tap of an output group and an input group
+        if self.is_depth_first:
+            input_step, tap_step, output_step = tile, tile * input_groups, tile * input_groups * taps
+        else:
+            input_step, tap_step, output_step = tile * taps * output_groups, tile, tile * taps
+        for output_group in range(output_groups):
+            channels, channel = min(unit, outputs - output_group * unit), first_output + output_group * unit
+            for row in range(rows):
+                for column in range(columns):
+                    source = ((channel * self.height + top + row) * self.width + left + column) * self.inputs
+                    target = position + output_group * output_step + (row * columns + column) * tap_step
+                    for each in range(input_groups):
+                        self._copy_tile(
+                            source + first_input + each * group,
+                            target + each * input_step,
+                            channels,
+                            min(group, inputs - each * group),
+                            channel_step,
+                        )
+        return tile * input_groups * taps * output_groups
 
-def _join(arrays: list[NDArray[np.int16]], axis: int) -> NDArray[np.int16]:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis)
+    def _copy_tile(self, source: int, target: int, channels: int, inputs: int, channel_step: int) -> None:
+        if inputs == 8:  # the C compiler makes one move of a loop whose length it knows
+            held = [0, 0, 0, 0, 0, 0, 0, 0]
+            for channel in range(channels):
+                for place in range(8):
+                    held[place] = self.weights[source + channel * channel_step + place]
+                for place in range(8):
+                    self.values[target + channel * 8 + place] = held[place]
+        else:
+            for place in range(inputs):
+                for channel in range(channels):
+                    self.values[target + channel * self.group + place] = self.weights[
+                        source + channel * channel_step + place
+                    ]
 
 
 def _round_up(value: int, multiple: int) -> int:

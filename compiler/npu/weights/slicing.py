@@ -1,189 +1,237 @@
-# cython: wraparound=False, cdivision=True, initializedcheck=False
-"""Cuts a section of codes into slices, and gives each its alphabet and mode, for the fewest bits.
+# cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
+# distutils: extra_compile_args = -ftree-vectorize -fpeel-loops
+"""Cuts a piece of a section into slices, and gives each its alphabet and mode, for the fewest bits.
 
-It is a shortest path. A *state* is an alphabet, an index mode and a run mode. For each granule of 8 codes, a path
-stays in its state or pays for a slice header, and for the alphabet too if that changes. Costs are the format's own,
-but for the filler cells in a slice's last round, which are charged at their mean. All of it is in integers, so every
-machine makes the same choices.
+It is a shortest path. A *state* is an alphabet, a run mode and an index mode. At each step a path stays in its state
+or pays for a slice header, and for the alphabet too if that changes. A step is up to 8 granules with weights in them,
+or up to 32 of zeros; steps of one granule would save under 0.1%. Costs are the format's own, but for the filler cells
+in a slice's last round, which are charged at their mean. All is in integers, so every machine makes the same choices.
 
 A path is one number, `bits << 24 | first granule of its last slice << 8 | state`, so that `min` chooses and records.
+Only the cheapest of an alphabet's takes that form. The rest are rows of 16-bit numbers, `bits << 3 | index mode`, with
+their bits counted from what it last cost to open a slice, so that the C compiler moves a row in one instruction.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from compiler.npu.weights.alphabet import CODES, MAX_REMAINDER_BITS, ZEROS, Alphabet
+from compiler.npu.weights.alphabet import Alphabet, AlphabetSearch
 from compiler.npu.weights.bitstream import NO_RUNS, RAW, SLICE_HEADER_BITS, Slice
+from compiler.npu.weights.survey import CODES, MAX_SECTION_VALUES, Section, table
 
-# The .pxd makes C variables of these, which it cannot do for imported names.
-_CODES, _SLICE_BITS = CODES, SLICE_HEADER_BITS
-_GRANULE = 8  # an input group: filler zeros and dead channels come in these
+_SLICE_BITS = SLICE_HEADER_BITS  # the .pxd makes a C variable of it, which it cannot do for an imported name
 # Index modes 0 to 5 are Golomb-Rice with that many remainder bits.
 _TRUNCATED_MODE = 6
 _RAW_MODE = 7
-_INDEX_MODES = 8
-_RUN_MODES = 4
-_STATES = 32  # reserved for each alphabet: run mode × index mode
 _MAX_QUOTIENT = 31
 _FILLER_BITS = 6  # in a lane's last round
-_ILLEGAL = 4000  # dearer than any detour by another mode; a granule of them still fits 16 bits
+_ILLEGAL = 2000  # dearer than a step's detour by mode 5, which takes any index; a granule of them still fits 16 bits
 _NEVER = 1 << 60
-# Beside its header, a slice of zeros holds one raw index and two runs.
-_ZERO_SLICE_BITS = SLICE_HEADER_BITS + ZEROS.header_bits + 2 + 8 + 3
+# Beside its header and alphabet, a slice of zeros holds one raw index and two runs.
+_ZERO_SLICE_BITS = SLICE_HEADER_BITS + 13 + 2 + 8 + 3
+_VALUES_PER_SPARSE_GRANULE = 128
 
 
-class Plan(NamedTuple):
-    bits: int
-    slices: list[Slice]
+class SliceSearch:
+    """A state's number is `alphabet × 32 + zdiv × 8 + index mode`. Alphabet 4 is that of a slice of zeros."""
 
-
-def plan_slices(codes: memoryview, start: int, stop: int, alphabets: list[Alphabet]) -> Plan:
-    """Covers codes[start:stop], which must be short enough for one slice. Each alphabet names all of them."""
-    search = _PathSearch(codes, start, stop, alphabets)
-    search.run()
-    return Plan(search.cheapest >> 24, search.trace_back())
-
-
-def plan_zeros(start: int, stop: int) -> Plan:
-    return Plan(_ZERO_SLICE_BITS + (stop - start) // _GRANULE, [Slice(start, stop, ZEROS, 3, RAW, False)])
-
-
-def _truncated_remainder_bits(alphabet: Alphabet) -> int:
-    """The fewest that leave no quotient above 2."""
-    return min((alphabet.largest_index // 3).bit_length(), MAX_REMAINDER_BITS)
-
-
-class _PathSearch:
-    def __init__(self, codes: memoryview, start: int, stop: int, alphabets: list[Alphabet]) -> None:
-        self.codes, self.start, self.stop = codes, start, stop
-        self.alphabets = alphabets
-        self.alphabet_count = len(alphabets)  # the state after theirs is the slice of zeros
-        self.granules = (stop - start + _GRANULE - 1) // _GRANULE
-        self.paths = np.full(self.alphabet_count * _STATES, _NEVER, np.int64).data
-        self.cheapest_in = np.full(self.alphabet_count, _NEVER, np.int64).data
-        self.cheapest = 0
+    def __init__(self, section: Section) -> None:
+        self._section, self._alphabet_search = section, AlphabetSearch(section)
+        self._alphabets = [Alphabet() for _ in range(5)]
+        self._alphabets[4].fill(True, [], 0, 0, 0)  # it must still code one weight, so here zero has an index
+        self._alphabet_count = self._first = self._last = self._cheapest = 0
+        self._has_runs, self._header_bits = table(4), table(4)
+        self._cheapest_in, self._opening_bits = table(4), table(4)
+        self._prices = table(4 * CODES * 8)  # a row for each alphabet and code
+        self._rice_prices = table(CODES * 8)  # a row for each index
+        self._step_prices = table(8)
+        self._fresh = [mode - 8 * _FILLER_BITS * (mode == _RAW_MODE) for mode in range(8)]  # raw has no cells to fill
+        self._run_length, self._run_cells = 0, table(9)  # by how many zeros are in a row: as `_run_prices` gives
+        self._paths, self._starts = table(128), table(128)  # by state
         # By granule and alphabet: the path that a slice which opens there would follow.
-        self.before = np.empty((self.granules, self.alphabet_count + 1), np.int64).reshape(-1).data
-        self.has_runs = np.array([alphabet.has_runs for alphabet in alphabets], np.int64).data
-        self.header_bits = np.array([alphabet.header_bits for alphabet in alphabets], np.int64).data
-        # By alphabet and code: the bits in each index mode, as 16-bit fields of two words, to add four at a time.
-        self.prices = np.zeros(self.alphabet_count * _CODES * 2, np.int64).data
-        for number, alphabet in enumerate(alphabets):
-            self._price(number, alphabet.indices, alphabet)
+        self._before = np.empty(MAX_SECTION_VALUES // 8 * 5, np.int64).data
+        self._tabulate()
 
-    def _price(self, number: int, indices: memoryview, alphabet: Alphabet) -> None:
-        raw_bits, truncated_bits = alphabet.raw_bits, _truncated_remainder_bits(alphabet)
-        raw_limit, largest_index = len(alphabet.palette) or 1 << raw_bits, alphabet.largest_index
-        for code in range(self.has_runs[number], _CODES):
-            index = indices[code]
-            if index > largest_index:
+    def _tabulate(self) -> None:
+        for run in range(1, 9):
+            for zdiv in range(1, 4):
+                ends_cell = run % (1 << zdiv) == 0
+                self._run_cells[run] += ends_cell << 16 * zdiv
+        for index in range(512):
+            for mode in range(6):
+                quotient = index >> mode
+                self._rice_prices[index * 8 + mode] = quotient + 1 + mode if quotient <= _MAX_QUOTIENT else _ILLEGAL
+
+    def plan(self, first: int, last: int) -> int:
+        """Finds the way through the granules from `first` up to `last`, and gives its bits."""
+        if not 0 <= first < last <= self._section.granules:
+            raise ValueError(f"the section has no granules {first} to {last}")
+        self._first, self._last, self._alphabet_count = first, last, 0
+        self._section.count(first, last)
+        if not self._section.is_all_zeros:
+            self._add_alphabets(False)
+            # Trying runs makes the search three times as slow, and a few stray zeros cannot repay their headers.
+            if self._section.sparse_granules * _VALUES_PER_SPARSE_GRANULE >= (last - first) * 8:
+                self._add_alphabets(True)
+        self._run()
+        return self._cheapest >> 24
+
+    def _add_alphabets(self, has_runs: bool) -> None:
+        first = self._alphabet_count
+        has_palette = self._alphabet_search.choose(has_runs, self._alphabets[first], self._alphabets[first + 1])
+        self._alphabet_count += 1 + has_palette
+        for number in range(first, self._alphabet_count):
+            self._price(number, self._alphabets[number])
+
+    def _price(self, number: int, alphabet: Alphabet) -> None:
+        self._has_runs[number], self._header_bits[number] = alphabet.has_runs, alphabet.header_bits
+        self._cheapest_in[number] = _NEVER
+        raw_limit, truncated_bits = alphabet.size or 1 << alphabet.raw_bits, _truncated_remainder_bits(alphabet)
+        for code in range(alphabet.has_runs, alphabet.largest_code + 1):
+            if not self._section.counts[code]:
                 continue
-            for mode in range(_INDEX_MODES):
-                if mode == _RAW_MODE:
-                    bits = raw_bits if index < raw_limit else _ILLEGAL
-                elif mode == _TRUNCATED_MODE:
-                    quotient = index >> truncated_bits
-                    bits = min(quotient + 1, 2) + truncated_bits if quotient <= 2 else _ILLEGAL
-                else:
-                    quotient = index >> mode
-                    bits = quotient + 1 + mode if quotient <= _MAX_QUOTIENT else _ILLEGAL
-                self.prices[(number * _CODES + code) * 2 + mode // 4] |= bits << mode % 4 * 16
+            index, row = alphabet.indices[code], (number * 512 + code) * 8
+            for mode in range(8):
+                self._prices[row + mode] = self._rice_prices[index * 8 + mode]
+            quotient = index >> truncated_bits
+            self._prices[row + 6] = min(quotient + 1, 2) + truncated_bits if quotient <= 2 else _ILLEGAL
+            self._prices[row + 7] = alphabet.raw_bits if index < raw_limit else _ILLEGAL
+        if alphabet.has_runs:
+            for mode in range(8):
+                self._prices[number * 512 * 8 + mode] = 0
 
-    def run(self) -> None:
-        codes, prices = self.codes, self.prices
-        zero_path = _NEVER
-        run = 0
-        for granule in range(self.granules):
-            first = self.start + granule * _GRANULE
-            last = min(first + _GRANULE, self.stop)
-            weights = 0
-            for position in range(first, last):
-                weights += codes[position] != 0
-            # A weight brings a run's closing cell and remainder; every 2^zdiv zeros in a row add a cell.
-            run_prices = weights * 0x04030201 + last - first - weights
-            if weights == last - first:
-                run = 0
+    def _run(self) -> None:
+        zero_path, self._cheapest, self._run_length = _NEVER, 0, 0
+        granule = self._first
+        while granule < self._last:
+            span, weights = 1, self._section.nonzeros[granule]
+            end = min((granule | 7) + 1 if weights else granule + 32, self._last)
+            while granule + span < end and (self._section.nonzeros[granule + span] > 0) == (weights > 0):
+                weights += self._section.nonzeros[granule + span]
+                span += 1
+            if weights:
+                zero_path = _NEVER
             else:
-                for position in range(first, last):
-                    run = (run + 1) * (codes[position] == 0)
-                    run_prices += (run > 0) * ((run & 1 == 0) << 8 | (run & 3 == 0) << 16 | (run & 7 == 0) << 24)
+                self._before[granule * 5 + 4] = self._cheapest
+                opening = ((self._cheapest >> 24) + _ZERO_SLICE_BITS) << 24 | granule << 8 | 4 * 32
+                zero_path = min(zero_path, opening) + (span << 24)
+            self._cheapest = min(self._advance_all(granule, span, weights), zero_path)
+            granule += span
 
-            cheapest = _NEVER
-            for number in range(self.alphabet_count):
-                low = high = 0
-                for position in range(first, last):
-                    entry = (number * _CODES + codes[position]) * 2
-                    low += prices[entry]
-                    high += prices[entry + 1]
-                cheapest = min(cheapest, self._advance(granule, number, low, high, run_prices, weights))
-
-            self.before[granule * (self.alphabet_count + 1) + self.alphabet_count] = self.cheapest
-            opening = ((self.cheapest >> 24) + _ZERO_SLICE_BITS) << 24 | granule << 8 | self.alphabet_count * _STATES
-            zero_path = _NEVER if weights else min(zero_path, opening) + (1 << 24)
-            self.cheapest = min(cheapest, zero_path)
-
-    def _advance(self, granule: int, number: int, low: int, high: int, run_prices: int, weights: int) -> int:
-        """Takes one alphabet's paths over a granule, and gives the cheapest."""
-        has_runs = self.has_runs[number]
-        before = self.cheapest
-        bits = (before >> 24) + self.header_bits[number]
-        if has_runs and weights == 0:
-            bits += 16  # if no weight follows it becomes a slice of zeros, and the next must restate the alphabet
-        elif self.cheapest_in[number] >> 24 <= bits:
-            before = self.cheapest_in[number]
-            bits = before >> 24
-        self.before[granule * (self.alphabet_count + 1) + number] = before
-        opening = (bits + _SLICE_BITS + _FILLER_BITS * (1 + has_runs)) << 24 | granule << 8
-
-        cheapest = _NEVER
-        for zdiv in range(_RUN_MODES if has_runs else 1):
-            run_bits = (run_prices >> zdiv * 8 & 0xFF) * has_runs
-            state = number * _STATES + zdiv * _INDEX_MODES
-            # Written out, because this is where the encoder's time goes and the C compiler leaves a loop rolled.
-            cheapest = min(
-                cheapest,
-                self._step(state, opening, run_bits + (low & 0xFFFF)),
-                self._step(state + 1, opening, run_bits + (low >> 16 & 0xFFFF)),
-                self._step(state + 2, opening, run_bits + (low >> 32 & 0xFFFF)),
-                self._step(state + 3, opening, run_bits + (low >> 48)),
-                self._step(state + 4, opening, run_bits + (high & 0xFFFF)),
-                self._step(state + 5, opening, run_bits + (high >> 16 & 0xFFFF)),
-                self._step(state + _TRUNCATED_MODE, opening, run_bits + (high >> 32 & 0xFFFF)),
-                self._step(state + _RAW_MODE, opening - (_FILLER_BITS << 24), run_bits + (high >> 48)),
-            )
-        self.cheapest_in[number] = cheapest
+    def _advance_all(self, granule: int, span: int, weights: int) -> int:
+        """Takes every alphabet's paths over a step, and gives the cheapest."""
+        cheapest, run_prices = _NEVER, 0
+        for number in range(self._alphabet_count):
+            if self._has_runs[number]:
+                # One that would have to be stated anew can wait for more zeros than one in eight.
+                lag = (self._cheapest_in[number] >> 24) - (self._cheapest >> 24)
+                if weights > 7 * span and lag > self._header_bits[number]:
+                    self._cheapest_in[number] = _NEVER
+                    continue
+                run_prices = run_prices or self._run_prices(granule, span, weights)
+            if weights:
+                self._price_granules(number * 512, granule, span)
+            else:
+                self._price_zeros(number * 512, span)
+            cheapest = min(cheapest, self._advance(granule, number, run_prices, weights))
         return cheapest
 
-    def _step(self, state: int, opening: int, bits: int) -> int:
-        path = min(self.paths[state], opening + state) + (bits << 24)
-        self.paths[state] = path
-        return path
+    def _run_prices(self, granule: int, span: int, weights: int) -> int:
+        """16 bits for each zdiv. A weight brings a run's closing cell and remainder; 2^zdiv zeros in a row, a cell."""
+        if weights == 0:
+            self._run_length += 8 * span
+            return (((span << 16) + 2 * span << 16) + 4 * span << 16) + 8 * span
+        prices, run = (((4 * weights << 16) + 3 * weights << 16) + 2 * weights << 16) + 8 * span, self._run_length
+        for position in range(granule * 8, (granule + span) * 8):
+            run = ((run & 7) + 1) * (self._section.codes[position] == 0)
+            prices += self._run_cells[run]
+        self._run_length = run
+        return prices
 
-    def trace_back(self) -> list[Slice]:
-        slices = []
-        path, stop = self.cheapest, self.stop
-        while stop > self.start:
-            granule, state = path >> 8 & 0xFFFF, path & 0xFF
-            number = state // _STATES
-            path = self.before[granule * (self.alphabet_count + 1) + number]
-            start = first_weight = self.start + granule * _GRANULE
-            while first_weight < stop and self.codes[first_weight] == 0:
+    def _price_granules(self, first_row: int, granule: int, span: int) -> None:
+        sums = [0, 0, 0, 0, 0, 0, 0, 0]
+        for each in range(granule, granule + span):
+            for place in range(8):
+                row = (first_row + self._section.codes[each * 8 + place]) * 8
+                for mode in range(8):
+                    sums[mode] += self._prices[row + mode]
+            for mode in range(8):
+                sums[mode] = min(sums[mode], _ILLEGAL)
+        for mode in range(8):
+            self._step_prices[mode] = 8 * sums[mode]
+
+    def _price_zeros(self, first_row: int, span: int) -> None:
+        """A price is capped only where a slice of zeros beats it by far."""
+        for mode in range(8):
+            self._step_prices[mode] = 8 * min(self._prices[first_row * 8 + mode] * 8 * span, _ILLEGAL)
+
+    def _advance(self, granule: int, number: int, run_prices: int, weights: int) -> int:
+        """Takes one alphabet's paths over a step, and gives the cheapest."""
+        has_runs = self._has_runs[number]
+        before = self._cheapest
+        bits = (before >> 24) + self._header_bits[number]
+        if has_runs and weights == 0:
+            bits += 16  # if no weight follows it becomes a slice of zeros, and the next must restate the alphabet
+        elif self._cheapest_in[number] >> 24 <= bits:
+            before = self._cheapest_in[number]
+            bits = before >> 24
+        self._before[granule * 5 + number] = before
+        bits += _SLICE_BITS + (_FILLER_BITS << has_runs)
+        if self._cheapest_in[number] == _NEVER:  # it has no paths to go on with
+            self._opening_bits[number] = bits
+            for state in range(32):
+                self._paths[number * 32 + state] = 8 * _ILLEGAL
+        rise = 8 * (bits - self._opening_bits[number])
+        self._opening_bits[number] = bits
+
+        if has_runs:
+            best = _NEVER
+            for zdiv in range(4):
+                least = self._step(number * 32 + zdiv * 8, granule, rise, 8 * (run_prices >> 16 * zdiv & 0xFFFF))
+                best = min(best, (least >> 3) * 32 + zdiv * 8 + (least & 7))
+            bits, state = bits + (best >> 5), number * 32 + (best & 31)
+        else:
+            least = self._step(number * 32, granule, rise, 0)
+            bits, state = bits + (least >> 3), number * 32 + (least & 7)
+        start = self._starts[state]
+        self._cheapest_in[number] = bits << 24 | start << 8 | state
+        return self._cheapest_in[number]
+
+    def _step(self, row: int, granule: int, rise: int, run_price: int) -> int:
+        least = 0x7FFF
+        for mode in range(8):
+            staying, opening, start = self._paths[row + mode] - rise, self._fresh[mode], self._starts[row + mode]
+            self._starts[row + mode] = granule if opening < staying else start
+            path = min(staying, opening)
+            path += self._step_prices[mode] + run_price
+            self._paths[row + mode] = path
+            least = min(least, path)
+        return least
+
+    def slices(self) -> list[Slice]:
+        """Those of the last plan. They hold until the next, which fills their alphabets anew."""
+        codes, slices = self._section.codes, []
+        path, stop = self._cheapest, min(self._last * 8, self._section.length)
+        while stop > self._first * 8:
+            granule, number, zdiv, mode = path >> 8 & 0xFFFF, path >> 5 & 7, path >> 3 & 3, path & 7
+            alphabet, path = self._alphabets[number], self._before[granule * 5 + number]
+            start = first_weight = granule * 8
+            while alphabet.has_runs and first_weight < stop and codes[first_weight] == 0:
                 first_weight += 1
-            if number == self.alphabet_count or (self.has_runs[number] and first_weight == stop):
-                slices.append(Slice(start, stop, ZEROS, 3, RAW, False))
-            else:
-                keeps_alphabet = granule > 0 and (path & 0xFF) // _STATES == number
-                if self.has_runs[number] and keeps_alphabet and first_weight - start < _GRANULE:
-                    start = first_weight  # it cannot open with a run, so the slice before takes the zeros
-                slices.append(_slice_in_state(start, stop, self.alphabets[number], state % _STATES))
+            if first_weight == stop:
+                alphabet, zdiv, mode = self._alphabets[4], 3, _RAW_MODE
+            elif granule > self._first and path >> 5 & 7 == number and first_weight - start < 8:
+                start = first_weight  # it cannot open with a run, so the slice before takes the zeros
+            is_truncated = mode == _TRUNCATED_MODE
+            wdiv = _truncated_remainder_bits(alphabet) if is_truncated else RAW if mode == _RAW_MODE else mode
+            slices.append(Slice(start, stop, alphabet, zdiv if alphabet.has_runs else NO_RUNS, wdiv, is_truncated))
             stop = start
         slices.reverse()
         return slices
 
 
-def _slice_in_state(start: int, stop: int, alphabet: Alphabet, state: int) -> Slice:
-    zdiv, mode = state // _INDEX_MODES if alphabet.has_runs else NO_RUNS, state % _INDEX_MODES
-    if mode == _TRUNCATED_MODE:
-        return Slice(start, stop, alphabet, zdiv, _truncated_remainder_bits(alphabet), True)
-    return Slice(start, stop, alphabet, zdiv, RAW if mode == _RAW_MODE else mode, False)
+def _truncated_remainder_bits(alphabet: Alphabet) -> int:
+    """The fewest that leave no quotient above 2, if any do."""
+    bits = 0
+    while bits < 5 and alphabet.largest_index >> bits > 2:
+        bits += 1
+    return bits
