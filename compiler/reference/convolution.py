@@ -1,24 +1,19 @@
-"""Quantised CONV_2D and DEPTHWISE_CONV_2D as matrix products: the reference kernels' numbers, only sooner.
-
-Only the ordinary forms are taken. Any other, and any that is malformed, is left to LiteRT.
-"""
+"""Quantised CONV_2D and DEPTHWISE_CONV_2D with constant weights, mostly as matrix products."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from compiler.reference.dense import with_zero_bias
 from compiler.reference.fixed_point import centred, sums_in_64_bits, weighted_rescale
-from compiler.reference.litert import LiteRtKernel
-from compiler.reference.node import Array, Kernel, Node, scale_of, zero_point_of
-from compiler.reference.sums import OutputStage, exact_float
-from compiler.tflite.schema import PADDING_NAMES
+from compiler.reference.node import Array, Maker, Node, scale_of, type_range, zero_point_of
+from compiler.reference.sliding import Axis, ChannelSums, axes_of, covered, windows_in
+from compiler.reference.sums import OutputStage, exact_float, largest_sum, require_per_channel
+from compiler.tflite.model import NUMPY_TYPES
 
 _BAND_ELEMENTS = 1 << 15  # of the output at a time, to stay in the processor's cache
-_BAND_WINDOW_ELEMENTS = 1 << 20
-_MAX_EXTRA_PADDING = 64
+_BAND_WINDOW_ELEMENTS = 1 << 18
 _TYPES = {
     ("INT8", "INT8", "INT32"),
     ("UINT8", "UINT8", "INT32"),
@@ -27,77 +22,77 @@ _TYPES = {
 }
 
 
-def convolution(node: Node) -> Kernel | None:
-    margins = _margins(node) if _is_ordinary(node) else None
-    if margins is None:
-        return with_zero_bias(node)
-    prepared = cache(partial(_Convolution, node, margins))  # not yet: lowering asks only whether there is a kernel
-    return lambda inputs: prepared()(inputs)
+class Convolution:
+    """For any types and groups. The weights must take the input's channels to the output's."""
 
-
-class _Convolution:
-    def __init__(self, node: Node, margins: list[tuple[int, int]]) -> None:
-        x, weights = node.input(0), node.input(1)
-        self._node, self._margins, self._steps = node, margins, _steps(node)
-        self._is_depthwise = node.operator.type == "DEPTHWISE_CONV_2D"
-        _, _, width, depth = node.output.shape
+    def __init__(self, node: Node, axes: tuple[Axis, Axis]) -> None:
+        x, weights, bias, self._output = node.input(0), node.input(1), node.optional(2), node.output
+        self._axes, self._zero_point = axes, zero_point_of(x)
+        self._is_vast = any(axis.is_vast for axis in axes)
+        _, height, width, depth = node.output.shape
         filters = centred(weights.values(), weights, np.float32)
-        filters = filters.reshape(-1, depth) if self._is_depthwise else filters.reshape(depth, -1).T
-        self._float, reach = exact_float(x, filters)
-        self._filters = filters.astype(self._float, copy=False)
-        if self._is_depthwise:  # over a whole row, as NumPy is slow along short axes
-            self._filters = np.tile(self._filters, width).reshape(*weights.shape[1:3], -1)
-        window_elements = len(filters) if self._is_depthwise else len(filters) * width
-        self._band_rows = max(1, min(_BAND_ELEMENTS // (width * depth), _BAND_WINDOW_ELEMENTS // window_elements))
+        if is_depthwise := node.operator.type == "DEPTHWISE_CONV_2D":
+            filters = filters.swapaxes(0, 3)
+        self._groups = x.shape[3] // filters.shape[3]
+        filters = filters.reshape(depth, -1)
+        reach = largest_sum(x, filters)
+        window_elements = 1 if is_depthwise else filters.shape[1] * self._groups
+        self._band_rows = max(1, min(_BAND_ELEMENTS // depth, _BAND_WINDOW_ELEMENTS // window_elements) // width)
+        self._by_channel = None
+        fits_int16 = max(self._zero_point - type_range(x)[0], type_range(x)[1] - self._zero_point + 1) <= 2**15
+        fits_int16 &= max(abs(self._zero_point), abs(zero_point_of(weights))) < 2**14
+        if is_depthwise and weights.shape[0] == 1 and fits_int16 and reach < 2**31 and not self._is_vast:
+            self._by_channel = ChannelSums(axes, filters.T, min(height, self._band_rows))
+        by_group = filters.astype(exact_float(reach), copy=False).reshape(self._groups, depth // self._groups, -1)
+        self._matrices = by_group.swapaxes(1, 2)
         rescale = weighted_rescale(x, weights, scale_of(node.output), is_dense=False, wide=sums_in_64_bits(node))
-        self._finish = OutputStage(node, rescale, node.input(2).values(), reach, repeats=width)
+        require_per_channel(rescale, bias, depth)
+        self._finish = OutputStage.of(node, rescale, bias.values() if bias else 0)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        _, height, width, depth = self._node.output.shape
-        if inputs[0].shape != self._node.input(0).shape:  # a loop has changed it
-            return LiteRtKernel(self._node)(inputs)
-        output = np.empty((len(inputs[0]), height, width * depth), inputs[0].dtype)
-        for image, result in zip(inputs[0], output, strict=True):
-            for top in range(0, height, self._band_rows):
-                rows = result[top : top + self._band_rows]
-                rows[...] = self._finish(self._sums(self._windows(image, top, len(rows))))
-        return [output.reshape(self._node.output.shape)]
+        output = np.empty(self._output.shape, NUMPY_TYPES[self._output.type])
+        for batch in range(len(output)):
+            for top in range(0, output.shape[1], self._band_rows):
+                rows = output[batch, top : top + self._band_rows]
+                rows.ravel()[:] = self._finish(self._sums(inputs[0][batch], top, len(rows)))
+        return [output]
 
-    def _windows(self, image: Array, top: int, rows: int) -> Array:
-        """Indexed by output row and column, tap row and column, and channel."""
-        (above, _), (left, right) = self._margins
-        (stride_y, dilation_y), (stride_x, dilation_x) = self._steps
-        _, taps_y, taps_x, depth = self._node.input(1).shape
-        first, count = top * stride_y - above, (rows - 1) * stride_y + (taps_y - 1) * dilation_y + 1
-        real = image[max(first, 0) : max(first + count, 0)]
-        real = real if real.shape[2] == depth else real.repeat(depth // real.shape[2], axis=2)
-        shape = count, left + real.shape[1] + right, depth
-        padded = np.empty(shape, self._float)
-        zero_point = zero_point_of(self._node.input(0))
-        if shape != real.shape:
-            padded.fill(zero_point)
-        padded[max(-first, 0) :][: len(real), left : left + real.shape[1]] = real
-        padded -= zero_point
-        y, x, c = padded.strides
-        strides = y * stride_y, x * stride_x, y * dilation_y, x * dilation_x, c
-        return np.ndarray(
-            (rows, self._node.output.shape[2], taps_y, taps_x, depth), self._float, padded.data, 0, strides
-        )
+    def _sums(self, image: Array, top: int, rows: int) -> Array:
+        """Flat."""
+        groups, terms, outputs = self._matrices.shape
+        if self._by_channel:
+            inputs = self._covered(image, top, rows, np.int16)
+            return self._by_channel(inputs if outputs == 1 else inputs.repeat(outputs, axis=2), rows)
+        if self._is_vast:
+            windows = self._gathered(image, top, rows)
+        else:
+            windows = windows_in(self._covered(image, top, rows, self._matrices.dtype.type), self._axes, rows)
+        if groups == 1:
+            sums: Array = windows.reshape(-1, terms).dot(self._matrices[0])
+        else:
+            by_group = np.moveaxis(windows.reshape(*windows.shape[:4], groups, -1), 4, 0).reshape(groups, -1, terms)
+            sums = (by_group @ self._matrices).swapaxes(0, 1)
+        return sums.ravel()
 
-    def _sums(self, windows: Array) -> Array:
-        """A row of them for each output row."""
-        rows = len(windows)
-        if self._is_depthwise:
-            by_tap = windows.transpose(0, 2, 3, 1, 4).reshape(rows, *self._filters.shape)
-            sums: Array = np.einsum("yijk,ijk->yk", by_tap, self._filters)
-            return sums
-        sums = windows.reshape(-1, len(self._filters)) @ self._filters
-        return sums.reshape(rows, -1)
+    def _covered(self, image: Array, top: int, rows: int, dtype: type[np.number[Any]]) -> Array:
+        inputs = covered(image, self._axes, top, rows, dtype, self._zero_point)
+        if self._zero_point:
+            inputs -= self._zero_point
+        return inputs
+
+    def _gathered(self, image: Array, top: int, rows: int) -> Array:
+        """The windows, from within a border of one that stands for all padding, however wide."""
+        down, across = self._axes
+        bordered = np.pad(image.astype(self._matrices.dtype) - self._zero_point, [(1, 1), (1, 1), (0, 0)])
+        ys = (down.positions(top, rows) + 1).clip(0, down.size + 1)
+        xs = (across.positions(0, across.outputs) + 1).clip(0, across.size + 1)
+        windows: Array = bordered[ys[:, None, :, None], xs[:, None]]
+        return windows
 
 
-def _steps(node: Node) -> list[tuple[int, int]]:
-    """The stride and the dilation, down and across."""
-    return [(node.option(f"stride{axis}"), node.option(f"dilation{axis}Factor", 1)) for axis in "HW"]
+def shortcut(node: Node) -> Maker | None:
+    axes = axes_of(node, node.input(1).shape[1:3]) if _is_ordinary(node) else None
+    return partial(Convolution, node, axes) if axes and not any(axis.is_vast for axis in axes) else None
 
 
 def _is_ordinary(node: Node) -> bool:
@@ -123,21 +118,3 @@ def _is_ordinary(node: Node) -> bool:
         and all(0 < scale < np.inf for scale in (*scales, *x.quantisation.scales, *output.quantisation.scales))
         and not any(any(tensor.quantisation.zero_points) for tensor in symmetric if tensor.quantisation)
     )
-
-
-def _margins(node: Node) -> list[tuple[int, int]] | None:
-    """The padding before and after, down and across. None if the output's shape does not follow from the options, or if
-    the padding would dwarf the input."""
-    margins, padding = [], PADDING_NAMES.get(node.option("padding"))
-    for axis, (stride, dilation) in enumerate(_steps(node), 1):
-        size, extent = node.input(0).shape[axis], (node.input(1).shape[axis] - 1) * dilation + 1
-        if min(stride, dilation) < 1 or padding is None:
-            return None
-        outputs = -(-size // stride) if padding == "SAME" else (size - extent) // stride + 1
-        if outputs != node.output.shape[axis]:
-            return None
-        total = max((outputs - 1) * stride + extent - size, 0)
-        if total > size + _MAX_EXTRA_PADDING:
-            return None
-        margins.append((total // 2, total - total // 2))
-    return margins

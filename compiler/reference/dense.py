@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from compiler.reference.fixed_point import centred, clamp_range, stored, sums_in_64_bits, weighted_rescale
+from compiler.reference.fixed_point import centred, sums_in_64_bits, weighted_rescale
 from compiler.reference.litert import LiteRtKernel
 from compiler.reference.node import Array, Kernel, Node, Refusal, scale_of
-from compiler.reference.sums import exact_float
-from compiler.tflite.model import Quantisation, Tensor
+from compiler.reference.sums import OutputStage, exact_float, largest_sum, require_per_channel
+from compiler.tflite.model import NUMPY_TYPES, Quantisation, Tensor
 
 
 def fully_connected(node: Node) -> Kernel | None:
@@ -28,17 +28,25 @@ def fully_connected(node: Node) -> Kernel | None:
     if len(weights.shape) != 2 or 0 in weights.shape or x.elements % weights.shape[1]:
         raise Refusal(f"weights of shape {weights.shape} do not fit an input of shape {x.shape}")
     rescale = weighted_rescale(x, weights, scale_of(output), is_dense=True, wide=sums_in_64_bits(node))
-    bounds, has_bias = clamp_range(node), node.optional(2) is not None
+    bias, dtype = node.optional(2), NUMPY_TYPES[output.type]
+    has_constant_bias = bias is not None and bias.is_dense_constant and not bias.is_variable
 
     @cache
-    def constant() -> Array:
+    def constants() -> tuple[Array | None, OutputStage]:
+        require_per_channel(rescale, bias, weights.shape[0])
+        finish = OutputStage.of(node, rescale, bias.values() if bias and has_constant_bias else 0)
+        if weights.data is None:
+            return None, finish
         matrix = centred(_unpacked(weights) if is_packed else weights.values(), weights, np.float32)
-        return matrix.astype(exact_float(x, matrix.T)[0], copy=False)
+        return matrix.astype(exact_float(largest_sum(x, matrix)), copy=False), finish
 
     def run(inputs: Sequence[Any]) -> list[Any]:
-        matrix = centred(inputs[1], weights) if weights.data is None else constant()
-        sums = (centred(inputs[0], x, matrix.dtype.type).reshape(-1, matrix.shape[1]) @ matrix.T).astype(np.int64)
-        rows = stored(rescale(sums + inputs[2].ravel() if has_bias else sums), output, bounds)
+        matrix, finish = constants()
+        matrix = centred(inputs[1], weights) if matrix is None else matrix
+        sums = centred(inputs[0], x, matrix.dtype.type).reshape(-1, matrix.shape[1]).dot(matrix.T)
+        if bias and not has_constant_bias:
+            sums = sums.astype(np.int64) + inputs[2].ravel()
+        rows = finish(sums).astype(dtype)
         return [rows.reshape(*inputs[0].shape[:-1], -1) if node.option("keepNumDims") else rows]
 
     return run

@@ -148,7 +148,7 @@ def _matmul(node: Node, prepare: Prepare) -> Kernel | None:
 
 _EXTENSIONS: dict[str, Callable[[Node, Prepare], Kernel | None]] = {
     **dict.fromkeys(("ABS", "ELU", "EXP", "LOG", "RSQRT", "SQRT", "SQUARED_DIFFERENCE"), _signed_twin),
-    **dict.fromkeys(("ADD", "SUB", "MUL"), lambda node, prepare: mixed_types.arithmetic(node)),
+    **dict.fromkeys(("ADD", "SUB", "MUL"), lambda node, prepare: mixed_types.binary(node)),
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), lambda node, prepare: mixed_types.convolution(node)),
     **dict.fromkeys(("LOGISTIC", "TANH"), _sigmoid),
     **dict.fromkeys(("PAD", "PADV2"), _pad),

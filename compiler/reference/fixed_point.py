@@ -32,11 +32,15 @@ class Rescale:
         vanishes = exponent < -31
         return cls(np.where(vanishes, 0, mantissa >> carry), np.where(vanishes, 0, exponent), wide)
 
+    @property
+    def short_mantissa(self) -> Array:
+        short: Array = np.minimum((self.mantissa + 2**15) >> 16, 2**15 - 1)
+        return short
+
     def __call__(self, values: ArrayLike) -> Array:
         exact = np.asarray(values).astype(np.int64)
         if self.wide:
-            short = np.minimum((self.mantissa + 2**15) >> 16, 2**15 - 1)
-            return _as_int32(((exact * short >> (14 - self.exponent)) + 1) >> 1)
+            return _as_int32(((exact * self.short_mantissa >> (14 - self.exponent)) + 1) >> 1)
         high = (_as_int32(exact << np.maximum(self.exponent, 0)) * self.mantissa + 2**30) >> 31
         return shifted_down(high, np.maximum(-self.exponent, 0))
 
@@ -75,16 +79,19 @@ def clamp_range(node: Node) -> tuple[int, int]:
     lowest, highest = type_range(output)
     if name not in _REAL_BOUNDS:
         return lowest, highest
-    with np.errstate(over="ignore"):
-        steps = (np.array(_REAL_BOUNDS[name], np.float32) / np.float32(scale_of(output))).astype(np.float64)
-    low, high = np.clip(zero_point_of(output) + np.copysign(np.floor(np.abs(steps) + 0.5), steps), lowest, highest)
-    return int(low), int(high)
+
+    def bound(real: float) -> int:
+        steps = float(np.float32(min(abs(real) / scale_of(output), 2.0**100)))  # the runtimes divide in float32
+        return min(max(zero_point_of(output) + int(math.copysign(steps + 0.5, real)), lowest), highest)
+
+    low, high = _REAL_BOUNDS[name]
+    return bound(low), bound(high)
 
 
 def stored(values: Array, tensor: Tensor, bounds: tuple[int, int] | None = None) -> Array:
     """Values in a tensor's units, moved by its zero point and clamped into its type."""
-    clamped: Array = np.clip(values + zero_point_of(tensor), *(bounds or type_range(tensor)))
-    return np.asarray(clamped, NUMPY_TYPES[tensor.type])
+    low, high = bounds or type_range(tensor)
+    return np.asarray(np.minimum(np.maximum(values + zero_point_of(tensor), low), high), NUMPY_TYPES[tensor.type])
 
 
 def centred(values: Array, tensor: Tensor, dtype: type[np.floating[Any]] = np.float64) -> Array:

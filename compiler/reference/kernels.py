@@ -4,17 +4,18 @@ or ours is much quicker."""
 from collections.abc import Callable
 from dataclasses import replace
 
-from compiler.reference import convolution, dense, elementwise, exponentials, recurrent
+from compiler.reference import dense, elementwise, exponentials, recurrent
 from compiler.reference.extensions import extended_kernel
 from compiler.reference.litert import LiteRtKernel
 from compiler.reference.node import Kernel, Node, Refusal
+from compiler.reference.shortcuts import shortcut
 
 # Each gives None for the cases in which LiteRT's kernel stands.
 _MENDED: dict[str, Callable[[Node], Kernel | None]] = {
     "ADD": elementwise.add_or_sub,
     "ADD_N": elementwise.add_n,
-    "CONV_2D": convolution.convolution,
-    "DEPTHWISE_CONV_2D": convolution.convolution,
+    "CONV_2D": dense.with_zero_bias,
+    "DEPTHWISE_CONV_2D": dense.with_zero_bias,
     "FULLY_CONNECTED": dense.fully_connected,
     "LOGISTIC": exponentials.sigmoid,
     "PRELU": elementwise.prelu,
@@ -35,8 +36,12 @@ def prepare_kernel(node: Node) -> Kernel:
         raise Refusal("it is a custom operator")
     if node.operator.type in _CONVOLUTIONS:
         node = _with_symmetric_weights(node)
+    return extended_kernel(node, prepare_kernel) or shortcut(node, _for_any_form) or _for_any_form(node)
+
+
+def _for_any_form(node: Node) -> Kernel:
     mend = _MENDED.get(node.operator.type)
-    return extended_kernel(node, prepare_kernel) or (mend and mend(node)) or _from_litert(node)
+    return (mend and mend(node)) or _from_litert(node)
 
 
 def _with_symmetric_weights(node: Node) -> Node:

@@ -1,6 +1,7 @@
 """One operator with its tensors, and what a kernel for it looks like."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ Array = NDArray[Any]
 # Gets one value for each operand: an array, a resource handle, or None where it is absent or a packed constant.
 # It changes no operand but the variable tensors.
 Kernel = Callable[[Sequence[Any]], list[Any]]
+Maker = Callable[[], Kernel]
+_LEAST_PLAIN_SCALE = 2.0**-40
+_MOST_PLAIN_AXES = 5
 
 
 class Refusal(Exception):
@@ -32,12 +36,9 @@ class Node:
 
     @classmethod
     def of(cls, graph: Subgraph, operator: Operator) -> "Node":
-        return cls(
-            operator,
-            tuple(None if index == NO_TENSOR else graph.tensors[index] for index in operator.inputs),
-            tuple(graph.tensors[index] for index in operator.outputs),
-            tuple(graph.tensors[index] for index in operator.intermediates),
-        )
+        tensor = graph.tensors.__getitem__
+        inputs = tuple([None if index == NO_TENSOR else tensor(index) for index in operator.inputs])
+        return cls(operator, inputs, tuple(map(tensor, operator.outputs)), tuple(map(tensor, operator.intermediates)))
 
     def optional(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None
@@ -69,8 +70,39 @@ def zero_point_of(tensor: Tensor) -> int:
 
 
 def type_range(tensor: Tensor) -> tuple[int, int]:
-    limits = np.iinfo(NUMPY_TYPES[tensor.type])
+    return _range_of(tensor.type)
+
+
+@cache
+def _range_of(type_name: str) -> tuple[int, int]:
+    limits = np.iinfo(NUMPY_TYPES[type_name])
     return int(limits.min), int(limits.max)
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether it is of the everyday kind: 8 or 16 bits with one sound scale and zero point, and a few axes."""
+    quantisation = tensor.quantisation
+    if tensor.type not in ("INT8", "UINT8", "INT16") or quantisation is None or tensor.is_variable:
+        return False
+    lowest, highest = (0, 0) if tensor.type == "INT16" else type_range(tensor)
+    return (
+        len(quantisation.scales) == len(quantisation.zero_points) == 1
+        and _LEAST_PLAIN_SCALE < quantisation.scales[0] < 1 / _LEAST_PLAIN_SCALE
+        and lowest <= quantisation.zero_points[0] <= highest
+        and 0 < len(tensor.shape) <= _MOST_PLAIN_AXES
+        and min(tensor.shape) > 0
+        and (tensor.data is None or (tensor.is_dense_constant and len(tensor.data) == tensor.size_bytes))
+    )
+
+
+def are_alike(first: Tensor, *others: Tensor | None) -> bool:
+    """All plain, and of one type, scale and zero point."""
+    return is_plain(first) and all(
+        each
+        and is_plain(each)
+        and (each.type, scale_of(each), zero_point_of(each)) == (first.type, scale_of(first), zero_point_of(first))
+        for each in others
+    )
 
 
 def initial_state(tensor: Tensor) -> Array:

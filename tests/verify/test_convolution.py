@@ -7,8 +7,8 @@ import pytest
 
 from compiler.reference.interpreter import Interpreter
 from compiler.reference.kernels import prepare_kernel
-from compiler.reference.litert import LiteRtKernel
 from compiler.reference.node import Node
+from compiler.reference.shortcuts import Shortcut
 from examples.builder import ModelBuilder
 from tests import weighted
 from tests.compiling import compiled
@@ -18,7 +18,7 @@ from tests.verify.test_reference import assert_equals_micro, assert_equals_peer,
 
 def is_ours(model):
     graph = model.subgraphs[0]
-    return not isinstance(prepare_kernel(Node.of(graph, graph.operators[0])), LiteRtKernel)
+    return isinstance(prepare_kernel(Node.of(graph, graph.operators[0])), Shortcut)
 
 
 def assert_right(b, y):

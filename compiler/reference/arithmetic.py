@@ -1,0 +1,98 @@
+"""Quantised ADD, SUB and MUL, from 8 or 16 bits into any type, and QUANTIZE between integers."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from compiler.reference.elementwise import SUM_HEADROOM_BITS, common_scale
+from compiler.reference.fixed_point import Rescale
+from compiler.reference.loops import look_up
+from compiler.reference.node import Array, Kernel, Maker, Node, is_plain, scale_of, zero_point_of
+from compiler.reference.sums import OutputStage
+from compiler.tflite.model import NUMPY_TYPES, Tensor
+
+_SAFE_FACTOR = 0.5  # well short of 1, where LiteRT refuses a sum
+
+
+def shortcut(node: Node) -> Maker | None:
+    a, b, output = node.optional(0), node.optional(1), node.output
+    if len(node.inputs) != 2 or not (a and b and a.type == b.type == output.type):
+        return None
+    if not (is_plain(a) and is_plain(b) and is_plain(output) and _broadcast(a.shape, b.shape) == output.shape):
+        return None
+    return partial(arithmetic, node) if node.operator.type == "MUL" or sum_factor(node) < _SAFE_FACTOR else None
+
+
+def _broadcast(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...] | None:
+    pairs = list(zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b, strict=True))
+    return tuple(map(max, pairs)) if all(x == y or 1 in (x, y) for x, y in pairs) else None
+
+
+def sum_factor(node: Node) -> float:
+    """From the units in which an ADD or a SUB works to its output's."""
+    return common_scale(node) / (1 << SUM_HEADROOM_BITS[node.input(0).type]) / scale_of(node.output)
+
+
+def arithmetic(node: Node) -> Kernel:
+    a, b, output = node.input(0), node.input(1), node.output
+    if node.operator.type == "MUL":
+        factor, from_a, from_b = scale_of(a) * scale_of(b) / scale_of(output), _centring(a), _centring(b)
+    else:
+        factor, from_a, from_b = sum_factor(node), _term(node, a), _term(node, b)
+    join = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}[node.operator.type]
+    finish, dtype = OutputStage.of(node, Rescale.by(factor)), NUMPY_TYPES[output.type]
+    return lambda inputs: [finish(np.asarray(join(from_a(inputs[0]), from_b(inputs[1])))).astype(dtype)]
+
+
+def _centring(tensor: Tensor) -> Callable[[Array], Array]:
+    zero_point = zero_point_of(tensor)
+    dtype = np.int32 if is_plain(tensor) else np.int64
+
+    def centre(values: Array) -> Array:
+        wide: Array = values.astype(dtype)
+        if zero_point:
+            wide -= zero_point
+        return wide
+
+    return centre
+
+
+def _term(node: Node, tensor: Tensor) -> Callable[[Array], Array]:
+    """Takes an operand of a sum into the units that both share."""
+    centre, lift = _centring(tensor), SUM_HEADROOM_BITS[tensor.type]
+    rescale = OutputStage(Rescale.by(scale_of(tensor) / common_scale(node)))
+
+    def term(values: Array) -> Array:
+        return rescale(np.asarray(centre(values) << lift))
+
+    return term if tensor.type == "INT16" else _tabulated(term, tensor)
+
+
+def _tabulated(function: Callable[[Array], Array], tensor: Tensor) -> Callable[[Array], Array]:
+    table = function(np.arange(256, dtype=np.uint8).view(NUMPY_TYPES[tensor.type])).data
+
+    def from_table(values: Array) -> Array:
+        results = np.empty(values.shape, np.int32)
+        look_up(values.ravel().view(np.uint8).data, table, results.ravel().data)
+        return results
+
+    return from_table
+
+
+def quantise_shortcut(node: Node) -> Maker | None:
+    x, output = node.input(0), node.output
+    if len(node.inputs) != 1 or not (is_plain(x) and is_plain(output)) or x.shape != output.shape:
+        return None
+    return None if (x.type, output.type) == ("INT16", "UINT8") else partial(_quantise, node)
+
+
+def _quantise(node: Node) -> Kernel:
+    x, output = node.input(0), node.output
+    centre, finish = _centring(x), OutputStage.of(node, Rescale.by(scale_of(x) / scale_of(output)))
+
+    def convert(values: Array) -> Array:
+        return finish(centre(values))
+
+    function = convert if x.type == "INT16" else _tabulated(convert, x)
+    return lambda inputs: [function(inputs[0]).astype(NUMPY_TYPES[output.type])]

@@ -1,0 +1,102 @@
+"""Where the windows of a convolution or a pooling lie, and the sums of products over them, channel by channel."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from compiler.reference.loops import depthwise
+from compiler.reference.node import Array, Node
+from compiler.tflite.schema import PADDING_NAMES
+
+_MAX_EXTRA_PADDING = 64
+_STRETCH_ELEMENTS = 1024
+
+
+class Axis(NamedTuple):
+    size: int  # of the input
+    outputs: int
+    taps: int
+    stride: int
+    dilation: int
+
+    def span(self, outputs: int) -> int:
+        """What so many neighbouring windows cover."""
+        return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+    @property
+    def before(self) -> int:
+        return max(self.span(self.outputs) - self.size, 0) // 2
+
+    @property
+    def is_vast(self) -> bool:
+        """The padding would dwarf the input."""
+        return self.span(self.outputs) > 2 * self.size + _MAX_EXTRA_PADDING
+
+    def positions(self, first: int, outputs: int) -> Array:
+        """In the input, by output and tap."""
+        starts = np.arange(first, first + outputs) * self.stride - self.before
+        positions: Array = np.add.outer(starts, np.arange(self.taps) * self.dilation)
+        return positions
+
+
+def axes_of(node: Node, taps: tuple[int, ...]) -> tuple[Axis, Axis] | None:
+    """Down and across. None if the output's shape does not follow from the input's and the options."""
+    padding, axes = PADDING_NAMES.get(node.option("padding")), []
+    for name, size, outputs, count in zip("HW", node.input(0).shape[1:], node.output.shape[1:], taps, strict=False):
+        axis = Axis(size, outputs, count, node.option(f"stride{name}"), node.option(f"dilation{name}Factor", 1))
+        if min(axis) < 1 or padding is None:
+            return None
+        if outputs != (size - (1 if padding == "SAME" else axis.span(1))) // axis.stride + 1:
+            return None
+        axes.append(axis)
+    return axes[0], axes[1]
+
+
+def covered(
+    image: Array, axes: tuple[Axis, Axis], top: int, rows: int, dtype: type[np.number[Any]], padding: int
+) -> Array:
+    """A copy of what the windows of these rows cover."""
+    down, across = axes
+    first, left = top * down.stride - down.before, across.before
+    shape = down.span(rows), across.span(across.outputs), image.shape[2]
+    real = image[max(first, 0) : max(first + shape[0], 0), : shape[1] - left]
+    if real.shape == shape:
+        return real.astype(dtype, order="C")
+    padded = np.empty(shape, dtype)
+    padded.fill(padding)
+    padded[max(-first, 0) :][: len(real), left : left + real.shape[1]] = real
+    return padded
+
+
+def windows_in(covered: Array, axes: tuple[Axis, Axis], rows: int) -> Array:
+    """A view, indexed by output row and column, tap row and column, and channel."""
+    (down, across), (y, x, c) = axes, covered.strides
+    strides = y * down.stride, x * across.stride, y * down.dilation, x * across.dilation, c
+    shape = rows, across.outputs, down.taps, across.taps, covered.shape[2]
+    return np.ndarray(shape, covered.dtype, covered, 0, strides)
+
+
+class ChannelSums:
+    """For int16 inputs and filters whose sums fit in int32."""
+
+    def __init__(self, axes: tuple[Axis, Axis], filters: Array, most_rows: int) -> None:
+        """`filters` is indexed by tap and channel."""
+        (down, across), depth = axes, filters.shape[1]
+        pixels, self._row = 1, across.outputs * depth
+        if across.stride == 1:  # neighbours go together, as long stretches are quicker
+            most = min(across.outputs, max(1, _STRETCH_ELEMENTS // depth))
+            pixels = next(count for count in range(most, 0, -1) if across.outputs % count == 0)
+        pitch, spare = across.span(across.outputs) * depth, -len(filters) % 3
+        ys, xs = range(0, down.span(1), down.dilation), range(0, across.span(1), across.dilation)
+        self._taps = np.array([y * pitch + x * depth for y in ys for x in xs] + [0] * spare, np.int64).data
+        stretches = np.zeros((len(filters) + spare, pixels, depth), np.int16)
+        stretches[: len(filters)] = filters[:, None]
+        self._filters = stretches.ravel().data
+        starts = np.arange(0, across.outputs, pixels) * (across.stride * depth)
+        self._corners = np.add.outer(np.arange(most_rows) * (down.stride * pitch), starts)
+
+    def __call__(self, covered: Array, rows: int) -> Array:
+        """Flat."""
+        sums = np.zeros(rows * self._row, np.int32)
+        depthwise(covered.ravel().data, self._corners[:rows].ravel().data, self._taps, self._filters, sums.data)
+        return sums
