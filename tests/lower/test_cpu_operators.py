@@ -100,7 +100,7 @@ def test_a_tensor_that_skips_over_a_cpu_operator_survives_it():
     assert labels(compiled(builder.build(y))) == ["ethos-u", "Mystery", "ethos-u"]
 
 
-@pytest.mark.parametrize(("entry", "words"), [("CONV_2E", "Did you mean 'CONV_2D'"), (1, "has 0 to 0")])
+@pytest.mark.parametrize(("entry", "words"), [("CONV_2E", 'Did you mean "CONV_2D"'), (1, "has 0 to 0")])
 def test_cpu_operators_that_name_nothing_are_an_error(entry, words):
     builder = ModelBuilder()
     with pytest.raises(ConfigError, match=words):
