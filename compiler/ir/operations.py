@@ -165,6 +165,9 @@ class Operation:
         """The same arithmetic on other views. Without `ifm2`, the second operand stays."""
         return self._on(ifm, ifm2, ofm, mirrors, self.window, self.filters)
 
+    def mirroring(self, mirrors: View | None) -> "Operation":
+        return self if mirrors is self.mirrors else self.on(self.ifm.view, None, self.ofm.view, mirrors)
+
     def windowed(self, window: Window, filters: Filters | None) -> "Operation":
         return self._on(self.ifm.view, None, self.ofm.view, self.mirrors, window, filters)
 
@@ -204,8 +207,8 @@ class Operation:
         """Spelt out, since `replace` takes several times as long."""
         return Operation(
             self.kind,
-            Operand(ifm, self.ifm.zero_point),
-            Operand(ofm, self.ofm.zero_point),
+            self.ifm if ifm is self.ifm.view else Operand(ifm, self.ifm.zero_point),
+            self.ofm if ofm is self.ofm.view else Operand(ofm, self.ofm.zero_point),
             self.activation,
             self.origin,
             Operand(ifm2, self.ifm2.zero_point) if ifm2 and self.ifm2 else self.ifm2,

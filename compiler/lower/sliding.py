@@ -45,15 +45,7 @@ def slide(site: Site, operation: Operation) -> Iterator[Node]:
             else:
                 form = fastest_form(site, node)
                 yield from form.preparation
-                yield from map(_mirrored, form.operations)
-
-
-def _mirrored(operation: Operation) -> Operation:
-    """The forms leave its mirror as it was, though they change its output."""
-    result = operation.ofm.view
-    if operation.mirrors is mirror(result):
-        return operation
-    return operation.on(operation.ifm.view, None, result, mirror(result))
+                yield from (final.mirroring(mirror(final.ofm.view)) for final in form.operations)
 
 
 def _beyond_the_input(site: Site, operation: Operation) -> Pieces:

@@ -6,20 +6,23 @@ requantisations, end in one operation, and every rounding stays where it was.
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from compiler.ir.graph import Graph
-from compiler.ir.operations import Activation, Kind, Operation
+from compiler.ir.operations import Activation, Kind, Operand, Operation
 from compiler.ir.tensor import INT16, DType, Tensor, every_value, limits
 from compiler.passes.draft import Draft, Edits, rehome_all
-from compiler.passes.output_stage import Values, activated, converting, is_known, is_unary, pooled
+from compiler.passes.output_stage import Values, activated, clamped, converting, is_known, is_unary, pooled
 from compiler.passes.rehome import NpuNode, cost, in_order
 
 _WORTH_A_TABLE = 1024  # elements: for fewer, an operation of their own is done before a table could be loaded
 
 
 def fuse_activations(graph: Graph) -> Graph:
+    if not any(isinstance(node, Operation) and is_unary(node) for node in graph.nodes):
+        return graph
     draft = Draft(graph)
     for position, node in draft.single_nodes():
         if isinstance(node, Operation) and is_unary(node) and (edits := _fusion(draft, position, node)):
@@ -35,27 +38,70 @@ def _fusion(draft: Draft, position: int, consumer: Operation) -> Edits | None:
     if views is None or consumer.ofm.view.tensor.is_state:
         return None
     fused: Edits = {writer: [] for writer in draft.writers[tensor]}
+    compositions: dict[Activation, _Composition] = {}  # the writers are many, and mostly alike
     for writer, operations in fused.items():
         for producer in draft.nodes[writer]:
-            if not isinstance(producer, Operation) or (operation := _fused(producer, consumer)) is None:
+            if not isinstance(producer, Operation):
                 return None
-            operations.append(replace(operation, mirrors=producer.ofm.view))  # to be cut along with the rest
-    if (edits := rehome_all(fused, tensor, views[1], cost([consumer]))) is None:
+            composition = compositions.setdefault(producer.activation, _Composition(producer.activation, consumer))
+            if (operation := _fused(producer, consumer, composition)) is None:
+                return None
+            operations.append(operation.mirroring(producer.ofm.view))  # to be cut along with the rest
+    if (edits := rehome_all(fused, tensor, views[1], lambda: cost([consumer]))) is None:
         return None
 
     def mirrored(node: NpuNode) -> NpuNode:
-        return replace(node, mirrors=consumer.mirrors and node.mirrors and node.mirrors.through(views[2]))
+        assert isinstance(node, Operation)
+        return node.mirroring(consumer.mirrors and node.mirrors and node.mirrors.through(views[2]))
 
     return {writer: list(map(mirrored, nodes)) for writer, nodes in edits.items()}
 
 
+class _Composition:
+    """A producer's activation, and then all that the consumer does."""
+
+    def __init__(self, first: Activation, consumer: Operation) -> None:
+        self._first, self._consumer = first, consumer
+
+    @cached_property
+    def _results(self) -> Values:
+        consumer, dtype = self._consumer, self._consumer.ifm.view.dtype
+        between = activated(every_value(dtype), self._first, dtype)
+        return activated(pooled(consumer, between), consumer.activation, consumer.ofm.view.dtype)
+
+    @cached_property
+    def as_clamp(self) -> tuple[int, Activation] | None:
+        """What it adds, and its bounds, if it does no more."""
+        results, values = self._results, every_value(self._consumer.ifm.view.dtype)
+        low, high, rise = int(results[0]), int(results[-1]), int((results > results[0]).argmax())
+        shift = int(results[rise] - values[rise]) if rise else 0
+        is_clamp = low <= high and (results == clamped(values + shift, low, high)).all()
+        return (shift, Activation(low, high, function=self._first.function)) if is_clamp else None
+
+    @cached_property
+    def as_table(self) -> tuple[int, Activation] | None:
+        """What to add, and the table. Clamps go into it: how the hardware combines narrower bounds with one is not
+        known for certain."""
+        source, dtype = self._consumer.ifm.view.tensor, self._consumer.ofm.view.dtype
+        named = self._consumer.activation.table or self._first.table
+        if source.dtype.itemsize > 1 or dtype.itemsize > 1 or (named is None and source.elements < _WORTH_A_TABLE):
+            return None
+        table = Tensor.constant(named.name if named else f"{source.name} (table)", self._results.astype(dtype))
+        # A table is indexed by its own type, so across a change of signedness the index moves by 128.
+        return limits(dtype)[0] - limits(source.dtype)[0], Activation(*limits(dtype), table)
+
+
 def _changes_nothing_yet(pool: Operation) -> bool:
     """Whether its activation sees its input as it is stored."""
+    if pool.ifm.view.dtype != pool.ofm.view.dtype:
+        return False
+    if pool.kind == Kind.MAX_POOL:
+        return pool.ifm.zero_point == pool.ofm.zero_point
     values = every_value(pool.ifm.view.dtype)
-    return pool.ifm.view.dtype == pool.ofm.view.dtype and np.array_equal(pooled(pool, values), values)
+    return np.array_equal(pooled(pool, values), values)
 
 
-def _fused(producer: Operation, consumer: Operation) -> Operation | None:
+def _fused(producer: Operation, consumer: Operation, composition: _Composition) -> Operation | None:
     """One operation that gives what the two do, but still has the producer's views."""
     dtype, first = producer.ofm.view.dtype, producer.activation
     is_plain = first == Activation(*limits(dtype))
@@ -70,42 +116,21 @@ def _fused(producer: Operation, consumer: Operation) -> Operation | None:
     if first.table and dtype.itemsize > 1:
         return None
     result_type = consumer.ofm.view.dtype
-    results = activated(pooled(consumer, activated(every_value(dtype), first, dtype)), consumer.activation, result_type)
-    return _as_clamp(producer, results, result_type) or _as_table(producer, consumer, results)
+    if composition.as_clamp and (operation := _ending_in(producer, *composition.as_clamp, result_type)):
+        return operation
+    if producer.kind == Kind.REDUCE_SUM or not composition.as_table:
+        return None
+    return _ending_in(producer, *composition.as_table, result_type)
 
 
-def _shifted(producer: Operation, shift: int, dtype: DType) -> Operation | None:
-    """With `shift` added to its results, which are to be of this type."""
+def _ending_in(producer: Operation, shift: int, activation: Activation, dtype: DType) -> Operation | None:
+    """With `shift` added to its results, which are to be of this type, and then this activation."""
     converts = dtype != producer.ofm.view.dtype
     if not shift and not converts:
-        return producer
+        return replace(producer, activation=activation)
     operation, zero_point = converting(producer) if converts else producer, producer.ofm.zero_point + shift
     if operation is None or operation.kind in (Kind.MIN, Kind.MAX) or operation.activation.function:
         return None
     lowest, highest = limits(dtype)
     fits = lowest <= zero_point <= highest
-    return replace(operation, ofm=replace(operation.ofm, zero_point=zero_point)) if fits else None
-
-
-def _as_clamp(producer: Operation, results: Values, dtype: DType) -> Operation | None:
-    values, low, high = every_value(producer.ofm.view.dtype), int(results[0]), int(results[-1])
-    rise = int((results > low).argmax())
-    shift = int(results[rise] - values[rise]) if rise else 0
-    if low > high or not np.array_equal(results, (values + shift).clip(low, high)):
-        return None
-    operation = _shifted(producer, shift, dtype)
-    return operation and replace(operation, activation=Activation(low, high, function=producer.activation.function))
-
-
-def _as_table(producer: Operation, consumer: Operation, results: Values) -> Operation | None:
-    """Clamps go into the table: how the hardware combines narrower bounds with one is not known for certain."""
-    source, dtype = consumer.ifm.view.tensor, consumer.ofm.view.dtype
-    named = consumer.activation.table or producer.activation.table
-    if source.dtype.itemsize > 1 or dtype.itemsize > 1 or producer.kind == Kind.REDUCE_SUM:
-        return None
-    if named is None and source.elements < _WORTH_A_TABLE:
-        return None
-    # A table is indexed by its own type, so across a change of signedness the index moves by 128.
-    operation = _shifted(producer, limits(dtype)[0] - limits(source.dtype)[0], dtype)
-    table = Tensor.constant(named.name if named else f"{source.name} (table)", results.astype(dtype))
-    return operation and replace(operation, activation=Activation(*limits(dtype), table))
+    return replace(operation, ofm=Operand(operation.ofm.view, zero_point), activation=activation) if fits else None

@@ -6,6 +6,8 @@ tensor would have to live so much longer that the memory peak rose by over an ei
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
 from itertools import permutations
 
 from compiler.ir.copying import copy_operations
@@ -45,36 +47,45 @@ def expand_copies(graph: Graph) -> Graph:
 class _Remover:
     def __init__(self, graph: Graph) -> None:
         self.draft, self.occupancy = Draft(graph), Occupancy(graph)
+        self._positions = [position for position, node in enumerate(graph.nodes) if isinstance(node, Copy)]
         self._parts: dict[tuple[int, Tensor], set[Tensor]] = defaultdict(set)  # by operator and what it cuts or joins
         self._room_for_all: dict[tuple[int, Tensor], bool] = {}
 
     def sweep(self, ceiling: int) -> None:
         self._parts.clear()
         self._room_for_all.clear()
-        for _, copy in self.draft.single_nodes():
-            for part, whole in permutations((copy.source, copy.target)) if isinstance(copy, Copy) else ():
+        for _, copy in self._copies():
+            for part, whole in permutations((copy.source, copy.target)):
                 if part.elements == part.tensor.elements and self.draft.is_private(part.tensor):
                     self._parts[copy.origin, whole.tensor].add(part.tensor)
         kept: dict[tuple[int, Tensor, Tensor], int] = {}
-        for position, copy in self.draft.single_nodes():
-            if not isinstance(copy, Copy) or self._drop(position, copy, ceiling):
+        for position, copy in self._copies():
+            if self._drop(position, copy, ceiling):
                 continue
             ends = copy.origin, copy.source.tensor, copy.target.tensor
             if ends in kept and (joined := self._join(kept[ends], position, copy)):
                 self._drop(position, joined, ceiling)
             kept[ends] = position
 
+    def _copies(self) -> Iterator[tuple[int, Copy]]:
+        """In order, each as it stands when its turn comes."""
+        for position in self._positions:
+            for node in self.draft.nodes[position]:
+                assert isinstance(node, Copy)
+                yield position, node
+
     def _drop(self, position: int, copy: Copy, ceiling: int) -> bool:
-        for gone, home in filter(None, (in_order(copy.target, copy.source), in_order(copy.source, copy.target))):
+        for gone, other in ((copy.target, copy.source), (copy.source, copy.target)):
             tensor = gone.tensor
-            if not self.draft.is_private(tensor) or tensor is home.tensor:
+            if not self.draft.is_private(tensor) or tensor is other.tensor or not (views := in_order(gone, other)):
                 continue
+            home = views[1]
             if not self._has_room(copy.origin, tensor, home.tensor, ceiling):
                 continue
             if home.tensor.is_state and self._state_would_change(position, tensor, home.tensor):
                 continue
             users = {user: self.draft.nodes[user] for user in self.draft.users(tensor) - {position}}
-            if (edits := rehome_all(users, tensor, home, self._allowance(copy, users))) is not None:
+            if (edits := rehome_all(users, tensor, home, partial(self._allowance, copy, users))) is not None:
                 self.draft.apply({**edits, position: []})
                 self.occupancy.merge(tensor, home.tensor)
                 return True

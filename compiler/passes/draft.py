@@ -1,21 +1,20 @@
 """A graph while a pass edits it. Positions stay put, so an edit costs only as much as the nodes that it touches."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
 
 from compiler.ir.graph import Graph
 from compiler.ir.operations import CpuOperator, Node
 from compiler.ir.tensor import Tensor
 from compiler.ir.view import View
-from compiler.passes.rehome import NpuNode, cost, rehome
+from compiler.passes.rehome import NpuNode, rehome, slowdown
 
 Edits = dict[int, list[NpuNode]]  # what is to stand at each position: no node, one, or the parts of one
 
 
 class Draft:
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        self._graph, self._visible = graph, graph.visible
         self.nodes: Edits = {}
         self.readers: dict[Tensor, set[int]] = defaultdict(set)  # on the NPU
         self.writers: dict[Tensor, set[int]] = defaultdict(set)
@@ -23,51 +22,59 @@ class Draft:
         for position, node in enumerate(graph.nodes):
             if not isinstance(node, CpuOperator):
                 self.nodes[position] = [node]
-                self.writers[node.writes[0].tensor].add(position)
-                for view in node.reads:
-                    self.readers[view.tensor].add(position)
+                self._note(position, node)
+
+    def _note(self, position: int, node: NpuNode) -> None:
+        self.writers[node.writes[0].tensor].add(position)
+        for view in node.reads:
+            self.readers[view.tensor].add(position)
 
     def is_private(self, tensor: Tensor) -> bool:
         """Whether it lives and dies within one NPU operator, so that nobody would miss it."""
-        return tensor.in_arena and tensor not in self._graph.visible
+        return tensor.in_arena and tensor not in self._visible
 
     def users(self, tensor: Tensor) -> set[int]:
         return self.readers[tensor] | self.writers[tensor]
 
     def single_nodes(self) -> Iterator[tuple[int, NpuNode]]:
         """In order, each as it stands when its turn comes."""
-        for position in self.nodes:
-            if len(self.nodes[position]) == 1:
-                yield position, self.nodes[position][0]
+        for position, nodes in self.nodes.items():
+            if len(nodes) == 1:
+                yield position, nodes[0]
 
     def apply(self, edits: Mapping[int, list[NpuNode]]) -> None:
         self.edits += 1
         for position, nodes in edits.items():
-            for change, each in ((set.discard, self.nodes.get(position, [])), (set.add, nodes)):
-                for node in each:
-                    for users, views in ((self.readers, node.reads), (self.writers, node.writes)):
-                        for view in views:
-                            change(users[view.tensor], position)
+            for node in self.nodes.get(position, ()):
+                self.writers[node.writes[0].tensor].discard(position)
+                for view in node.reads:
+                    self.readers[view.tensor].discard(position)
+            for node in nodes:
+                self._note(position, node)
             self.nodes[position] = nodes
 
     def finished(self) -> Graph:
         if not self.edits:
-            return self._graph  # with all that it has worked out about itself
+            return self._graph
         nodes: list[Node] = []
         for position, node in enumerate(self._graph.nodes):
             nodes.extend(self.nodes.get(position, [node]))
-        return replace(self._graph, nodes=tuple(nodes))
+        return self._graph.with_nodes(nodes)
 
 
-def rehome_all(edits: Mapping[int, list[NpuNode]], tensor: Tensor, home: View, allowance: int) -> Edits | None:
-    """None if some node cannot follow, or as soon as they have become slower by more than `allowance`."""
+def rehome_all(
+    edits: Mapping[int, list[NpuNode]], tensor: Tensor, home: View, allowance: Callable[[], int]
+) -> Edits | None:
+    """None if some node cannot follow, or as soon as they have become slower by more than the allowance."""
     moved: Edits = {}
+    slower, most = 0, None
     for position in sorted(edits):
         moved[position] = []
         for node in edits[position]:
-            touches = any(view.tensor is tensor for view in (*node.reads, *node.writes))
-            parts = rehome(node, tensor, home) if touches else [node]
-            if parts is None or (allowance := allowance + cost([node]) - cost(parts)) < 0:
+            if (parts := rehome(node, tensor, home)) is None:
+                return None
+            slower += slowdown(node, parts)
+            if slower > 0 and slower > (most := allowance() if most is None else most):
                 return None
             moved[position] += parts
     return moved

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 import numpy as np
-from numpy.typing import NDArray
 
 from compiler.ir.graph import Graph
 from compiler.ir.tensor import Tensor
@@ -11,16 +10,19 @@ from compiler.ir.tensor import Tensor
 
 class Occupancy:
     def __init__(self, graph: Graph) -> None:
-        self._spans: dict[Tensor, tuple[int, int]] = {}
-        changes = np.zeros(len(graph.nodes) + 1, np.int64)
-        inputs, outputs = set(graph.inputs), set(graph.outputs)
-        for tensor in (tensor for tensor in {**graph.readers, **graph.writers} if tensor.in_arena):
-            uses = [*graph.readers.get(tensor, ()), *graph.writers.get(tensor, ())]
-            first, end = 0 if tensor in inputs else min(uses), len(graph.nodes) if tensor in outputs else max(uses) + 1
-            self._spans[tensor] = first, end
+        firsts: dict[Tensor, int] = dict.fromkeys(graph.inputs, 0)
+        ends: dict[Tensor, int] = {}
+        for position, node in enumerate(graph.nodes):
+            for view in node.reads + node.writes:
+                firsts.setdefault(view.tensor, position)
+                ends[view.tensor] = position + 1
+        ends.update((tensor, len(graph.nodes)) for tensor in graph.outputs if tensor in ends)
+        self._spans = {tensor: (firsts[tensor], end) for tensor, end in ends.items() if tensor.in_arena}
+        changes = [0] * (len(graph.nodes) + 1)
+        for tensor, (first, end) in self._spans.items():
             changes[first] += tensor.size_bytes
             changes[end] -= tensor.size_bytes
-        self._bytes = changes.cumsum()
+        self._bytes = np.cumsum(changes, dtype=np.int64)
 
     @property
     def peak(self) -> int:
@@ -28,25 +30,26 @@ class Occupancy:
 
     def peak_added(self, gone: Collection[Tensor], home: Tensor) -> int:
         """The most that would be in use, wherever more is in use, once `home` holds these as well. Else 0."""
-        first, change = self._change(gone, home)
-        return int((self._bytes[first : first + len(change)] + change)[change > 0].max(initial=0))
+        spans = {tensor: self._spans[tensor] for tensor in gone if tensor in self._spans}
+        first, end = min([span[0] for span in spans.values()]), max([span[1] for span in spans.values()])
+        start, stop = self._spans.get(home, (first, end))
+        # Each of them overlaps `home`, at the copy between the two, so one lives wherever `home` must live longer.
+        if (start <= first and end <= stop) or all(home.size_bytes <= tensor.size_bytes for tensor in spans):
+            return 0
+        change = np.zeros(end - first, np.int64)
+        for tensor, span in spans.items():
+            change[span[0] - first : span[1] - first] -= tensor.size_bytes
+        change[: max(start - first, 0)] += home.size_bytes
+        change[max(stop - first, 0) :] += home.size_bytes
+        return int((self._bytes[first:end] + change)[change > 0].max(initial=0))
 
     def merge(self, gone: Tensor, home: Tensor) -> None:
-        first, change = self._change([gone], home)
-        self._bytes[first : first + len(change)] += change
-        del self._spans[gone]
+        first, end = self._spans.pop(gone)
+        self._bytes[first:end] -= gone.size_bytes
         if home in self._spans:
-            self._spans[home] = min(first, self._spans[home][0]), max(first + len(change), self._spans[home][1])
-
-    def _change(self, gone: Collection[Tensor], home: Tensor) -> tuple[int, NDArray[np.int64]]:
-        """By position, from the first at which any of `gone` lives. Each overlaps `home`, at the copy between them."""
-        spans = {tensor: self._spans[tensor] for tensor in gone if tensor in self._spans}
-        first, end = min(span[0] for span in spans.values()), max(span[1] for span in spans.values())
-        change = np.zeros(end - first, np.int64)
-        for tensor, (start, stop) in spans.items():
-            change[start - first : stop - first] -= tensor.size_bytes
-        if home in self._spans:
-            start, stop = (max(position - first, 0) for position in self._spans[home])
-            change[:start] += home.size_bytes
-            change[stop:] += home.size_bytes
-        return first, change
+            start, stop = self._spans[home]
+            if first < start:
+                self._bytes[first : min(start, end)] += home.size_bytes
+            if stop < end:
+                self._bytes[max(stop, first) : end] += home.size_bytes
+            self._spans[home] = min(first, start), max(end, stop)

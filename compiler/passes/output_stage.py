@@ -16,8 +16,13 @@ _CONVERTING = (Kind.CONV, Kind.DEPTHWISE, Kind.REDUCE_SUM, Kind.MUL, Kind.ADD, K
 POOLS = (Kind.MAX_POOL, Kind.SUM_POOL)
 
 
+def clamped(values: Values, low: int, high: int) -> Values:
+    """NumPy's `clip` takes several times as long on few values."""
+    return np.minimum(np.maximum(values, low), high)
+
+
 def activated(values: Values, activation: Activation, dtype: DType) -> Values:
-    values = values.clip(activation.minimum, activation.maximum)
+    values = clamped(values, activation.minimum, activation.maximum)
     if activation.table is None or activation.table.values is None:
         return values
     return activation.table.values.view(dtype)[values - limits(dtype)[0]].astype(np.int64)

@@ -23,18 +23,32 @@ _CYCLES_PER_OPERATION = 150  # to fetch its commands and fill the pipeline
 
 def rehome(node: NpuNode, tensor: Tensor, home: View) -> list[NpuNode] | None:
     """The node with the k-th element of `tensor` at the k-th of `home`, or None if the NPU could not address that."""
+    moved = {view: view.through(home) for view in node.reads + node.writes if view.tensor is tensor}
+    if not moved:
+        return [node]
     if isinstance(node, Copy):
         views = [node.target, node.source, *filter(None, [node.mirrors])]
         cut = next(_cuts(views, 2, tensor, home), None)
         return [Copy(cut[1], cut[0], node.origin, node.mirrors and cut[2])] if cut else None
-    moved = {view: view.through(home) for view in (*node.reads, *node.writes) if view.tensor is tensor}
     direct = node.map_views(lambda view: moved.get(view) or view)
-    options: list[list[NpuNode]] = [[direct]] if None not in moved.values() and _is_addressable(direct) else []
+    options: list[list[NpuNode]] = [[direct]] if all(moved.values()) and _is_addressable(direct) else []
     if node.is_pointwise and (not options or node.ofm.view.shape[2] < LANES):
         options += _recut_elements(node, tensor, home)
     elif not options and node.window.is_point:
         options += _recut_pixels(node, tensor, home)
-    return min(options, key=cost, default=None)
+    return options[0] if len(options) == 1 else min(options, key=cost, default=None)
+
+
+def slowdown(node: NpuNode, parts: Sequence[NpuNode]) -> int:
+    """What the node's parts cost more than it did."""
+    return 0 if len(parts) == 1 and _walk(parts[0]) == _walk(node) else cost(parts) - cost([node])
+
+
+def _walk(node: NpuNode) -> tuple[tuple[int, ...], ...]:
+    """All that rehoming can change of its cost."""
+    if isinstance(node, Operation):
+        return (node.ofm.view.shape,)
+    return node.target.shape, node.target.strides, node.source.strides
 
 
 def cost(nodes: Iterable[NpuNode]) -> int:
@@ -59,18 +73,20 @@ def in_order(whole: View, *others: View) -> list[View] | None:
 
 
 def _is_addressable(operation: Operation) -> bool:
-    readable = all(is_addressable(view, written=False) for view in operation.reads)
-    return readable and is_addressable(operation.ofm.view, written=True)
+    for view in operation.reads:
+        if not is_addressable(view, written=False):
+            return False
+    return is_addressable(operation.ofm.view, written=True)
 
 
 def _cuts(views: list[View], operands: int, tensor: Tensor, home: View) -> Iterator[list[View]]:
     """The views, with those among the first `operands` that lie in `tensor` moved. First with their own axes split
     where `home` needs it, which keeps rows as rows, and then with their axes merged beforehand."""
     moving = [index for index in range(operands) if views[index].tensor is tensor]
-    for axes in (views, merge_axes(views)):
-        cut = _split_to_suit(axes, moving, home)
+    for merged in (False, True):
+        cut = _split_to_suit(merge_axes(views) if merged else views, moving, home)
         moved = [view.through(home) if index in moving else view for index, view in enumerate(cut)]
-        if None not in moved:
+        if all(moved):
             yield [view for view in moved if view]
 
 
@@ -115,14 +131,8 @@ def _recut_elements(operation: Operation, tensor: Tensor, home: View) -> Iterato
 
 def _with_views(operation: Operation, views: Sequence[View]) -> Operation:
     """In the order: output, inputs, mirror."""
-    second = operation.ifm2
-    return replace(
-        operation,
-        ofm=replace(operation.ofm, view=views[0]),
-        ifm=replace(operation.ifm, view=views[1]),
-        ifm2=replace(second, view=views[2].unbroadcast()) if isinstance(second, Operand) else second,
-        mirrors=operation.mirrors and views[-1],
-    )
+    second = views[2].unbroadcast() if isinstance(operation.ifm2, Operand) else None
+    return operation.on(views[1], second, views[0], operation.mirrors and views[-1])
 
 
 def _recut_pixels(operation: Operation, tensor: Tensor, home: View) -> Iterator[list[NpuNode]]:

@@ -17,6 +17,7 @@ from compiler.ir.view import View
 from compiler.passes.draft import Draft
 from compiler.passes.rehome import NpuNode
 
+Step = tuple[NpuNode, list[int]]  # with how often each state that it reads has been written before
 _NOWHERE = View.of(Tensor("nowhere", (), INT8))
 
 
@@ -46,10 +47,10 @@ def share_subexpressions(graph: Graph) -> Graph:
 
 def _is_completed_at(graph: Graph, tensor: Tensor, position: int, run: range) -> bool:
     """Whether this is the last of its writers, which lie in this run, and no other node has read it yet."""
-    writers = graph.writers[tensor]
+    writers, readers = graph.writers[tensor], graph.readers.get(tensor)
     if writers[-1] != position or writers[0] not in run:
         return False
-    return set(writers).issuperset(reader for reader in graph.readers.get(tensor, ()) if reader < position)
+    return not readers or readers[0] >= position or set(writers).issuperset(at for at in readers if at < position)
 
 
 def _share(draft: Draft, writers: Sequence[int], tensor: Tensor, first: Tensor) -> None:
@@ -65,62 +66,70 @@ def _share(draft: Draft, writers: Sequence[int], tensor: Tensor, first: Tensor) 
     draft.apply({user: [node.map_views(renamed) for node in draft.nodes[user]] for user in draft.readers[tensor]})
 
 
-class _Arithmetic:
-    """An operation less its views. Few are ever compared, so the work waits until one is."""
+class _Recipe:
+    """How a tensor is computed. Two compare equal when the results must be equal. Few are ever compared, so the hash
+    goes by a glance at the last step, and the work waits."""
 
-    def __init__(self, operation: Operation, content: Callable[[Tensor | Filters], Hashable]) -> None:
-        self._operation, self._content = operation, content
+    def __init__(self, result: Tensor, steps: list[Step], content: Callable[[Tensor | Filters], Hashable]) -> None:
+        self._result, self._steps, self._content = result, steps, content
 
     def __hash__(self) -> int:
-        operation = self._operation
-        return hash((operation.kind, operation.scale, operation.filters and operation.filters.biases.tobytes()))
+        result, node = self._result, self._steps[-1][0]
+        reads = [
+            (view.tensor.in_arena and view.tensor is not result and view.tensor, view.offset) for view in node.reads
+        ]
+        filters = isinstance(node, Operation) and node.filters
+        return hash((result.elements, len(self._steps), *reads, filters and filters.biases.tobytes()))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Arithmetic) and self._bare == other._bare
+        return isinstance(other, _Recipe) and self._views == other._views and self._arithmetic == other._arithmetic
 
     @cached_property
-    def _bare(self) -> Hashable:
-        filters, table = self._operation.filters, self._operation.activation.table
-        activation = replace(self._operation.activation, table=None)
-        bare = replace(self._operation, origin=0, mirrors=None, filters=None, activation=activation)
+    def _views(self) -> object:
+        def named(view: View) -> object:
+            tensor = view.tensor
+            name = None if tensor is self._result else self._content(tensor) if tensor.is_constant else tensor
+            return name, view.shape, view.strides, view.offset
+
+        def traced(node: NpuNode) -> object:
+            """Verification may replace a traced tensor's values, so it can stand only for one that is traced alike."""
+            return node.mirrors and (node.mirrors == node.writes[0] or node.mirrors)
+
+        steps = [(list(map(named, node.reads + node.writes)), traced(node), versions) for node, versions in self._steps]
+        return self._result.dtype, self._result.elements, steps
+
+    @cached_property
+    def _arithmetic(self) -> object:
+        return [self._less_views(node) if isinstance(node, Operation) else None for node, _ in self._steps]
+
+    def _less_views(self, operation: Operation) -> object:
+        filters, table = operation.filters, operation.activation.table
+        activation = replace(operation.activation, table=None)
+        bare = replace(operation, origin=0, mirrors=None, filters=None, activation=activation)
         return bare.map_views(lambda _: _NOWHERE), filters and self._content(filters), table and self._content(table)
 
 
 class _Recipes:
-    """How each tensor is computed, in a form that compares equal when the results must be equal."""
-
     def __init__(self) -> None:
-        self._steps: dict[Tensor, list[Hashable]] = defaultdict(list)
+        self._steps: dict[Tensor, list[Step]] = defaultdict(list)
         self._versions: Counter[Tensor] = Counter()  # of state
         self._constants: dict[Tensor | Filters, Hashable] = {}
 
-    def of(self, tensor: Tensor) -> Hashable:
-        return tensor.dtype, tensor.elements, tuple(self._steps.pop(tensor))
+    def of(self, tensor: Tensor) -> _Recipe:
+        return _Recipe(tensor, self._steps.pop(tensor), self._content)
 
     def note(self, node: NpuNode) -> None:
         result = node.writes[0].tensor
         if result.is_state:
             self._versions[result] += 1
-            return
-
-        def named(view: View) -> Hashable:
-            tensor = view.tensor
-            name = None if tensor is result else self._content(tensor) if tensor.is_constant else tensor
-            return name, self._versions[tensor], view.shape, view.strides, view.offset
-
-        # Verification may replace a traced tensor's values, so it can only stand for another that is traced alike.
-        traced = node.mirrors and (node.mirrors == node.writes[0] or node.mirrors)
-        views = tuple(map(named, (*node.reads, *node.writes)))
-        self._steps[result].append(
-            (views, traced, _Arithmetic(node, self._content) if isinstance(node, Operation) else None)
-        )
+        else:
+            self._steps[result].append((node, [self._versions[v.tensor] for v in node.reads if v.tensor.is_state]))
 
     def _content(self, constant: Tensor | Filters) -> Hashable:
         if constant not in self._constants:
-            arrays = [constant.values] if isinstance(constant, Tensor) else constant.arrays
             digest = hashlib.sha256()
-            for array in arrays:
+            for array in [constant.values] if isinstance(constant, Tensor) else constant.arrays:
                 assert array is not None
-                digest.update(f"{array.dtype}{array.size}".encode() + array.tobytes())
+                digest.update(f"{array.dtype.str}{array.size}".encode() + array.tobytes())
             self._constants[constant] = digest.digest()
         return self._constants[constant]

@@ -13,6 +13,8 @@ from compiler.passes.rehome import cost, in_order
 
 
 def read_either_signedness(graph: Graph) -> Graph:
+    if not any(isinstance(node, Operation) and _changes_sign(node) for node in graph.nodes):
+        return graph
     draft = Draft(graph)
     for position, node in draft.single_nodes():
         if isinstance(node, Operation) and _changes_sign(node) and (edits := _bypass(draft, position, node)):
@@ -22,7 +24,7 @@ def read_either_signedness(graph: Graph) -> Graph:
 
 def _changes_sign(operation: Operation) -> bool:
     before, after = operation.ifm.view.dtype, operation.ofm.view.dtype
-    if not is_unary(operation) or not is_known(operation) or before == after or before.itemsize + after.itemsize > 2:
+    if before == after or before.itemsize + after.itemsize > 2 or not is_unary(operation) or not is_known(operation):
         return False
     results = activated(pooled(operation, every_value(before)), operation.activation, after)
     return np.array_equal(results, every_value(after))
@@ -40,7 +42,7 @@ def _bypass(draft: Draft, position: int, conversion: Operation) -> Edits | None:
             if not isinstance(node, Operation) or (operation := _reading_shifted(node, tensor, shift)) is None:
                 return None
             operations.append(operation)
-    return rehome_all(readers, tensor, views[1], cost([conversion]))
+    return rehome_all(readers, tensor, views[1], lambda: cost([conversion]))
 
 
 def _reading_shifted(reader: Operation, tensor: Tensor, shift: int) -> Operation | None:

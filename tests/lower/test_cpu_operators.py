@@ -195,3 +195,11 @@ def test_a_concatenation_of_scalars_has_no_kernel_and_stays_on_the_cpu(dtype):
     joined = builder.operator("CONCATENATION", parts, builder.tensor((2,), (0.2, 0)), "ConcatenationOptions", axis=0)
     (reason,) = compiled(builder.build(joined)).reasons
     assert "no reference kernel" in reason
+
+
+@pytest.mark.parametrize(("part", "joint", "words"), [(1e30, 1e-30, "the limit is 4.19e+06"), (1e-39, 2e-39, "2^-126")])
+def test_a_concatenation_whose_rescaling_overflows_stays_on_the_cpu(part, joint, words):
+    builder = ModelBuilder("UINT8")
+    joined = builder.concatenate([builder.input(MAP, (part, 0)), builder.input(MAP, (joint, 0))], 3, (joint, 0))
+    (reason,) = compiled(builder.build(joined)).reasons
+    assert words in reason

@@ -12,10 +12,11 @@ from compiler.ir.view import View
 from compiler.lower.constraints import clamping_activation, constant_parameters, quantised, up_to_16_bit
 from compiler.lower.moving import copy_to_output, mover, padded
 from compiler.lower.pointwise import copy, pointwise
-from compiler.lower.scaling import clamp, round_half_away, saturate
+from compiler.lower.scaling import clamp, factor_fault, round_half_away, saturate
 from compiler.lower.site import Site, once
 from compiler.lower.tables import look_up
 
+_MAX_PART_FACTOR, _SMALLEST_FLOAT = 2.0**22, 2.0**-126
 _REFLECT, _SYMMETRIC = 0, 1  # MIRROR_PAD's modes: only the second repeats the edge
 
 
@@ -49,6 +50,23 @@ def parts_have_axes(site: Site) -> str | None:
     return None if site.input().shape else "no reference kernel joins scalars: use PACK"
 
 
+def _rescaled_parts(site: Site) -> list[Tensor]:
+    """The reference copies wider types as they are."""
+    is_narrow = site.output.dtype in (INT8, UINT8)
+    return [part for part in site.inputs if is_narrow and part.elements and _is_rescaled(site, part)]
+
+
+def parts_rescale(site: Site) -> str | None:
+    """An 8-bit input is rescaled by less than 2^22, and the output's scale is over 2^-126. Otherwise the reference
+    overflows."""
+    for part in _rescaled_parts(site):
+        if (scale := site.scale(site.output)) <= _SMALLEST_FLOAT:
+            return f"the output's scale is {scale:.3g} and the limit is 2^-126: calibrate its range again"
+        if fault := factor_fault(site.scale(part) / scale, _MAX_PART_FACTOR):
+            return fault
+    return None
+
+
 def _rescaling_table(site: Site, part: Tensor) -> NDArray[Any]:
     """The reference rescales in float32, and as uint8."""
     lowest, output = limits(part.dtype)[0], site.output
@@ -65,12 +83,12 @@ def lower_concatenation(site: Site) -> Iterator[Node]:
         site.expect_rank(part, len(output.shape))
     length = sum(part.shape[axis] for part in site.inputs)
     site.expect_shape(output, (*output.shape[:axis], length, *output.shape[axis + 1 :]))
-    start = 0
+    start, rescaled = 0, set(_rescaled_parts(site))
     for part in (part for part in site.inputs if part.elements):
         target = View.of(output).slice(axis, start, part.shape[axis])
         start += part.shape[axis]
         bounds = clamp(site) if site.option("fusedActivationFunction") else None
-        if output.dtype in (INT8, UINT8) and _is_rescaled(site, part):  # the reference copies wider types as they are
+        if part in rescaled:
             entries = _rescaling_table(site, part)
             entries = entries.clip(bounds.minimum, bounds.maximum) if bounds else entries
             yield from look_up(site, View.of(part), target, entries)
@@ -142,7 +160,7 @@ def lower_mirror_pad(site: Site) -> Iterator[Node]:
 
 LOWERINGS = (
     mover(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), lower_reshape, keeps_size),
-    mover(("CONCATENATION",), lower_concatenation, parts_have_axes, clamps_parts, data_inputs=None),
+    mover(("CONCATENATION",), lower_concatenation, parts_have_axes, clamps_parts, parts_rescale, data_inputs=None),
     mover(("PACK",), lower_pack, data_inputs=None),
     mover(("PAD", "PADV2"), lower_pad, constant_parameters),
     mover(("MIRROR_PAD",), lower_mirror_pad, constant_parameters),
