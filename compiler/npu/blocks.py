@@ -37,9 +37,9 @@ def is_single_row(operation: Operation, npu: Accelerator) -> bool:
     return npu.micro_block[0] == 2 and operation.ofm.view.shape[0] == operation.window.extent(0) == 1
 
 
-def traversals_by_length(operation: Operation, npu: Accelerator) -> list[Traversal]:
-    """Those that it can take, with the fewest filler zeros first."""
+def stream_lengths(operation: Operation, npu: Accelerator) -> dict[Traversal, int]:
+    """The traversals that it can take. Where it has a choice, how many weights and filler zeros each one reads."""
     if operation.kind is not Kind.CONV or operation.filters is None:
-        return [Traversal.DEPTHWISE if operation.kind is Kind.DEPTHWISE else Traversal.DEPTH_FIRST]
+        return {Traversal.DEPTHWISE if operation.kind is Kind.DEPTHWISE else Traversal.DEPTH_FIRST: 0}
     shape, both = operation.filters.weights.shape, (Traversal.DEPTH_FIRST, Traversal.PART_KERNEL_FIRST)
-    return sorted(both, key=lambda each: stream_length(shape, weight_order(operation, BRICK, each, npu)))
+    return {each: stream_length(shape, weight_order(operation, BRICK, each, npu)) for each in both}

@@ -50,16 +50,19 @@ cdef class Shape:
 
 @cython.final
 cdef class BlockCosts:
-    cdef object traversal
+    cdef object traversal, _operation, _target
     cdef double score, cycles
     cdef bint _mixes_channels
     cdef _Traffic _ofm, _ifm, _ifm2
-    cdef int64_t _jobs, _position_cycles, _least_cycles
+    cdef int64_t _homes, _jobs, _position_cycles, _least_cycles, _row_cycles, _unit_height, _unit_depth
     cdef double _output_cycles
     cdef Shram _shram
     cdef _Axis _rows
     cdef dict _shapes
     cdef list _faces
+
+    cdef double least_score(self, int64_t rows, double flash_cycles) noexcept
+    cdef _prepare(self)
 
     @cython.locals(shape=Shape, best=Shape, shapes=list)
     cdef Shape best(self, int64_t rows, int64_t slice_depth, int port, double weight_cycles, double flash_cycles)

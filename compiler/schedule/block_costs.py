@@ -180,19 +180,22 @@ class BlockCosts:
     """For stripes of any height that agree with the operation on whether they are a single row."""
 
     def __init__(self, operation: Operation, traversal: Traversal, homes: int, target: Target) -> None:
-        npu, reads = target.accelerator, operation.reads
-        self.traversal, self._mixes_channels = traversal, operation.kind.mixes_channels
-        self._ofm = _Traffic(operation.ofm.view, homes, True, 1, target)
-        self._ifm = _Traffic(reads[0], homes >> _HOME_BITS, False, operation.window.stride[1], target)
-        self._ifm2 = _Traffic(reads[1], homes >> 2 * _HOME_BITS, False, 1, target) if len(reads) > 1 else None
-        self._jobs = _ceil_div(self._ifm.depth, job_depth(operation, traversal)) if self._mixes_channels else 1
+        npu = target.accelerator
+        self._operation, self.traversal, self._homes, self._target = operation, traversal, homes, target
         self._position_cycles, self._least_cycles = mac_cycles(operation, traversal, npu)
-        self._output_cycles = npu.micro_block[2] * output_rate(operation, npu)
-        self._shram, self._rows = Shram(operation, traversal, npu), _Axis(operation, 0, npu)
+        self._unit_height, unit_width, self._unit_depth = npu.micro_block
+        _, width, depth = operation.ofm.view.shape
+        if is_single_row(operation, npu):
+            unit_width *= self._unit_height
+        self._row_cycles = self._position_cycles * _ceil_div(width, unit_width) * _ceil_div(depth, self._unit_depth)
         self._shapes: dict[int, list[Shape]] = {}
-        self._faces: list[_Face] = []
-        self._find_faces(_Axis(operation, 1, npu), npu.micro_block[2])
+        self._faces: list[_Face] = []  # found when first needed: `least_score` rules out most second traversals
         self.score = self.cycles = 0.0  # of the last answer of `best`
+
+    def least_score(self, rows: int, flash_cycles: float) -> float:
+        """From the MACs alone."""
+        cycles = self._row_cycles * _ceil_div(rows, self._unit_height)
+        return max(float(cycles), flash_cycles) + _TRAFFIC_WEIGHT * cycles
 
     def best(self, rows: int, slice_depth: int, port: int, weight_cycles: float, flash_cycles: float) -> Shape | None:
         """The weights take `weight_cycles` on that port for each pass, and `flash_cycles` to be fetched once.
@@ -211,6 +214,17 @@ class BlockCosts:
                 best, self.score, self.cycles = shape, score, cycles
         return best
 
+    def _prepare(self) -> None:
+        operation, homes, target = self._operation, self._homes, self._target
+        npu, reads, self._mixes_channels = target.accelerator, operation.reads, operation.kind.mixes_channels
+        self._ofm = _Traffic(operation.ofm.view, homes, True, 1, target)
+        self._ifm = _Traffic(reads[0], homes >> _HOME_BITS, False, operation.window.stride[1], target)
+        self._ifm2 = _Traffic(reads[1], homes >> 2 * _HOME_BITS, False, 1, target) if len(reads) > 1 else None
+        self._jobs = _ceil_div(self._ifm.depth, job_depth(operation, self.traversal)) if self._mixes_channels else 1
+        self._output_cycles = self._unit_depth * output_rate(operation, npu)
+        self._shram, self._rows = Shram(operation, self.traversal, npu), _Axis(operation, 0, npu)
+        self._find_faces(_Axis(operation, 1, npu), self._unit_depth)
+
     def _find_faces(self, columns_axis: _Axis, depth_unit: int) -> None:
         ifm, whole = self._ifm, _round_up(self._ofm.depth, depth_unit)
         depths, side = [], 0
@@ -220,7 +234,7 @@ class BlockCosts:
                 break
         for columns in columns_axis.cuts(self._ofm.width):
             for layers in depths:
-                if not self._shram.fits(self._rows._unit, columns.side, layers.side):
+                if not self._shram.fits(self._unit_height, columns.side, layers.side):
                     break
                 self._faces.append(face := _Face.__new__(_Face))
                 face.columns, face.layers, face.ofm = columns, layers, self._ofm.pixel_cycles(columns.side, layers.side)
@@ -228,6 +242,8 @@ class BlockCosts:
                 face.ifm2 = 0 if self._ifm2 is None else self._ifm2.pixel_cycles(columns.side, layers.side)
 
     def _cost_all(self, height: int) -> list[Shape]:
+        if not self._shapes:
+            self._prepare()
         shapes = []
         for rows in self._rows.cuts(height):
             too_deep = _DEEPEST + 1  # for some width, and so for all wider

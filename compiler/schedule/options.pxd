@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from compiler.schedule.block_costs cimport BlockCosts, Shape
 
 cdef int64_t _BRICK
-cdef double _LEAST_WITH_MORE_FILLER, _CYCLES_PER_BYTE
+cdef double _LEAST_WITH_MORE_FILLER, _LEAST_AT_TWICE_THE_LENGTH, _CYCLES_PER_BYTE
 
 @cython.final
 cdef class Option:
@@ -20,18 +20,23 @@ cdef class Option:
     cdef _set_sizes(self, tuple slice_bytes)
 
 @cython.final
+cdef class _Traversals:
+    cdef list costs
+    cdef double least_growth
+
+@cython.final
 cdef class _Chooser:
     cdef object target, weights
     cdef bint has_single_rows, _can_stage
     cdef int _flash_port, _staging_port
     cdef double _flash_bandwidth, _staging_bandwidth
-    cdef dict _costs
+    cdef dict _traversals
 
-    @cython.locals(depth=int64_t)
+    @cython.locals(depth=int64_t, orders=_Traversals)
     cdef tuple options(self, operation, its_geometry, int64_t rows, int64_t homes, bint turned)
 
     @cython.locals(each=BlockCosts, best=Option, option=Option)
-    cdef Option _best(self, operation, list costs, int64_t rows, int64_t slice_depth, bint staged, bint turned)
+    cdef Option _best(self, operation, _Traversals orders, int64_t rows, int64_t slice_depth, bint staged, bint turned)
 
 @cython.final
 cdef class Layer:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from compiler.ir.buffer import BRICK
 from compiler.ir.graph import Graph
 from compiler.ir.operations import Operation
-from compiler.npu.blocks import Block, is_single_row, traversals_by_length
+from compiler.npu.blocks import Block, is_single_row, stream_lengths
 from compiler.npu.encoded_weights import EncodedWeights
 from compiler.npu.isa import Region
 from compiler.npu.weights.order import Traversal
@@ -15,7 +15,8 @@ from compiler.schedule.order import MAX_KERNEL_HEIGHT
 from compiler.schedule.weights import WeightStore
 from compiler.target.memories import Target
 
-_LEAST_WITH_MORE_FILLER = 0.98  # of the size of the same weights with less
+# Of the size of the same weights with less filler. In a stream twice as long, real weights took 1.07 to 1.3 of it.
+_LEAST_WITH_MORE_FILLER, _LEAST_AT_TWICE_THE_LENGTH = 0.98, 1.05
 CYCLES_PER_FLASH_BYTE = 0.25  # the exchange rate between the model's size and its time
 KERNEL_COMMAND_BYTES = 90  # typical of the first slice of an operation
 SLICE_COMMAND_BYTES = 48  # of each further slice
@@ -119,6 +120,16 @@ class Layer:
         return self._turned
 
 
+class _Traversals:
+    """Of one geometry, with its operands in their homes. The first has the fewest filler zeros."""
+
+    def __init__(self, operation: Operation, homes: int, target: Target) -> None:
+        lengths = stream_lengths(operation, target.accelerator)
+        self.costs = [BlockCosts(operation, each, homes, target) for each in sorted(lengths, key=lengths.__getitem__)]
+        is_twice = max(lengths.values()) >= 2 * min(lengths.values())
+        self.least_growth = _LEAST_AT_TWICE_THE_LENGTH if is_twice else _LEAST_WITH_MORE_FILLER
+
+
 class _Chooser:
     """A memo for one compilation."""
 
@@ -129,38 +140,38 @@ class _Chooser:
         self._flash_port, self._staging_port = target.port(Region.CONSTANTS), target.port(Region.FAST_SCRATCH)
         self._flash_bandwidth = target.stream_bytes_per_cycle(self._flash_port)
         self._staging_bandwidth = target.stream_bytes_per_cycle(self._staging_port)
-        self._costs: dict[Hashable, list[BlockCosts]] = {}
+        self._traversals: dict[Hashable, _Traversals] = {}
 
     def options(
         self, operation: Operation, its_geometry: Hashable, rows: int, homes: int, turned: bool
     ) -> tuple[Option, ...]:
         npu = self.target.accelerator
         key = its_geometry, homes, self.has_single_rows and is_single_row(operation, npu)
-        if (costs := self._costs.get(key)) is None:
-            orders = traversals_by_length(operation, npu)
-            costs = self._costs[key] = [BlockCosts(operation, each, homes, self.target) for each in orders]
+        if (orders := self._traversals.get(key)) is None:
+            orders = self._traversals[key] = _Traversals(operation, homes, self.target)
         depth = operation.ofm.view.shape[2]
-        options = [self._best(operation, costs, rows, depth, False, turned)]
+        options = [self._best(operation, orders, rows, depth, False, turned)]
         if operation.filters is not None and self._can_stage:
-            options.append(self._best(operation, costs, rows, depth, True, turned))
+            options.append(self._best(operation, orders, rows, depth, True, turned))
             slice_depth = _BRICK
             while slice_depth < depth:
-                options.insert(2, self._best(operation, costs, rows, slice_depth, True, turned))
+                options.insert(2, self._best(operation, orders, rows, slice_depth, True, turned))
                 slice_depth *= 2
         return tuple(options)
 
     def _best(
-        self, operation: Operation, costs: list[BlockCosts], rows: int, slice_depth: int, staged: bool, turned: bool
+        self, operation: Operation, orders: _Traversals, rows: int, slice_depth: int, staged: bool, turned: bool
     ) -> Option:
-        """`costs` has the traversal with the fewest filler zeros first."""
         port = self._staging_port if staged else self._flash_port
         bandwidth = self._staging_bandwidth if staged else self._flash_bandwidth
         best, best_score = None, 0.0
-        for each in costs:
-            if best is not None:  # most lose even if their weights are no larger, and then need no estimate
-                least = best.total_bytes * _LEAST_WITH_MORE_FILLER
-                hope = each.best(rows, slice_depth, port, least / bandwidth, least / self._flash_bandwidth)
-                if hope is None or each.score + _CYCLES_PER_BYTE * least >= best_score:
+        for each in orders.costs:
+            if best is not None:  # most lose even if their weights are as small as could be, and then need no estimate
+                least = best.total_bytes * orders.least_growth
+                to_beat, flash_cycles = best_score - _CYCLES_PER_BYTE * least, least / self._flash_bandwidth
+                if each.least_score(rows, flash_cycles) >= to_beat:
+                    continue
+                if each.best(rows, slice_depth, port, least / bandwidth, flash_cycles) is None or each.score >= to_beat:
                     continue
             option = Option.__new__(Option)
             option._set_sizes(self.weights.estimate(operation, each.traversal, slice_depth))

@@ -57,13 +57,17 @@ def reorder(graph: Graph) -> Graph:
 
 
 def _spans(graph: Graph) -> dict[Tensor, tuple[int, int]]:
-    """The first and last position at which each tensor of the arena is alive. Inputs and outputs reach beyond."""
+    """The first and last position at which each tensor of the arena is alive. Inputs and outputs reach beyond.
+    An input that nothing reads is there at the start in every order, and is left out."""
     readers = graph.readers
-    spans = {tensor: (-1, readers.get(tensor, [0])[-1]) for tensor in graph.inputs if tensor.in_arena}
+    spans = {tensor: (-1, readers[tensor][-1]) for tensor in graph.inputs if tensor in readers}
     for tensor, writers in graph.writers.items():
         if tensor.in_arena:
             spans[tensor] = writers[0], max(writers[-1], readers.get(tensor, writers)[-1])
-    return spans | {tensor: (spans[tensor][0], len(graph.nodes)) for tensor in graph.outputs if tensor in spans}
+    for tensor in graph.outputs:
+        if tensor.in_arena:
+            spans[tensor] = spans.get(tensor, (-1, 0))[0], len(graph.nodes)
+    return spans
 
 
 def _touched(nodes: Sequence[Node]) -> set[Tensor]:
