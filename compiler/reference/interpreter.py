@@ -29,6 +29,23 @@ class Resource:
     name: bytes
 
 
+@record
+class _Step:
+    """An operator, prepared for all runs."""
+
+    node: Node
+    kernel: Kernel
+    constants: list[int]  # the positions of its constant operands
+    declared: list[tuple[object, tuple[int, ...]]]  # each output's type and shape
+
+    @classmethod
+    def of(cls, node: Node, kernel: Kernel) -> "_Step":
+        constants = [
+            at for at, each in enumerate(node.inputs) if each and each.data is not None and not each.is_variable
+        ]
+        return cls(node, kernel, constants, [(NUMPY_TYPES.get(each.type), each.shape) for each in node.outputs])
+
+
 class Interpreter:
     """Prepares each kernel when it is first needed, and carries state from one inference to the next."""
 
@@ -37,8 +54,8 @@ class Interpreter:
         self.model = model
         self._bodies, self._static = bodies or {}, {0, *static}
         self.stand_ins: dict[tuple[int, int], str] = {}  # why, by subgraph and operator
-        self._kernels: dict[tuple[int, int], tuple[Node, Kernel]] = {}
-        self._constants: dict[tuple[int, int], Array | None] = {}  # by subgraph and tensor
+        self._steps: dict[tuple[int, int], _Step] = {}
+        self._constants: list[dict[int, Array | None]] = [{} for _ in model.subgraphs]  # by tensor
         self._state: dict[Resource | tuple[int, int], Array] = {}  # resources, and variables by subgraph and tensor
         self._initialised: set[int] = set()
         self._turns = self._depth = 0
@@ -58,7 +75,13 @@ class Interpreter:
     def run_operator(self, index: int, inputs: Sequence[Any], subgraph: int = 0) -> list[Any]:
         """One operator, for a caller that keeps its subgraph's tensors, variable ones too."""
         self._turns = self._turns if self._depth else 0
-        return self._run_operator(subgraph, index, inputs)
+        operands, step = list(inputs), self._step(subgraph, index, inputs)
+        try:
+            for position in step.constants:
+                operands[position] = self._constant(subgraph, step.node.operator.inputs[position])
+        except Refusal as error:
+            raise _refusal(index, step.node, error) from error
+        return self._run_operator(subgraph, index, operands)
 
     @property
     def has_state(self) -> bool:
@@ -80,44 +103,52 @@ class Interpreter:
     def _run_graph(self, number: int, inputs: Sequence[Any], intercept: Intercept | None = None) -> dict[int, Any]:
         graph = self.model.subgraphs[number]
         values = dict(zip(graph.inputs, inputs, strict=True))
+        constants = self._constants[number]
 
         def value_of(index: int) -> Any:
-            if index < 0 or index in values:
-                return values.get(index)
+            if index in values:
+                return values[index]
+            if index < 0 or index in constants:
+                return constants.get(index)
             tensor = graph.tensors[index]
             if tensor.is_variable and tensor.type in NUMPY_TYPES:
-                return self._state.setdefault((number, index), initial_state(tensor))
+                if (number, index) not in self._state:
+                    self._state[number, index] = initial_state(tensor)
+                return self._state[number, index]
             if tensor.data is None and tensor.elements:
                 raise Refusal(f"tensor {tensor.name!r} is read before anything writes it")
             return self._constant(number, index)
 
         for position, operator in enumerate(graph.operators):
-            results = self._run_operator(number, position, [value_of(index) for index in operator.inputs])
-            for index, result in zip(operator.outputs, results, strict=True):
+            operands = list(map(value_of, operator.inputs))
+            for index, result in zip(operator.outputs, self._run_operator(number, position, operands), strict=True):
                 values[index] = intercept(index, result) if intercept else result
         return values | {index: value_of(index) for index in graph.outputs}
 
-    def _run_operator(self, number: int, index: int, inputs: Sequence[Any]) -> list[Any]:
-        if (number, index) not in self._kernels:
-            self._kernels[number, index] = self._prepare(number, index, inputs)
-        node, kernel = self._kernels[number, index]
+    def _step(self, number: int, index: int, inputs: Sequence[Any]) -> _Step:
+        if (number, index) not in self._steps:
+            self._steps[number, index] = _Step.of(*self._prepare(number, index, inputs))
+        return self._steps[number, index]
+
+    def _run_operator(self, number: int, index: int, operands: Sequence[Any]) -> list[Any]:
+        step = self._steps.get((number, index)) or self._step(number, index, operands)
         try:
-            operands = [
-                self._constant(number, i) if tensor and tensor.data is not None and not tensor.is_variable else value
-                for i, tensor, value in zip(node.operator.inputs, node.inputs, inputs, strict=True)
-            ]
-            results = zip(node.outputs, kernel(operands), strict=True)
-            return [_as_declared(value, tensor) if number in self._static else value for tensor, value in results]
+            results = step.kernel(operands)
+            if [(each.dtype, each.shape) for each in results if type(each) is np.ndarray] == step.declared:
+                return results
+            pairs = zip(step.node.outputs, results, strict=True)
+            return [_as_declared(value, tensor) if number in self._static else value for tensor, value in pairs]
         except Unsupported as error:
-            self._kernels[number, index] = self._stand_in(number, index, node, error)
-            return self._run_operator(number, index, inputs)
+            self._steps[number, index] = _Step.of(*self._stand_in(number, index, step.node, error))
+            return self._run_operator(number, index, operands)
         except (Refusal, ValueError, IndexError) as error:  # NumPy's are for shapes that do not fit each other
-            raise Refusal(f"operator {index} ({node.operator.label!r}): {error}") from error
+            raise _refusal(index, step.node, error) from error
 
     def _constant(self, number: int, index: int) -> Array | None:
-        if (number, index) not in self._constants:
-            self._constants[number, index] = _constant(self.model.subgraphs[number].tensors[index])
-        return self._constants[number, index]
+        constants = self._constants[number]
+        if index not in constants:
+            constants[index] = _constant(self.model.subgraphs[number].tensors[index])
+        return constants[index]
 
     def _prepare(self, number: int, index: int, inputs: Sequence[Any]) -> tuple[Node, Kernel]:
         graph = self.model.subgraphs[number]
@@ -195,6 +226,10 @@ _STRUCTURAL: dict[str, Callable[[Interpreter, Node, Sequence[Any]], list[Any]]] 
     "VAR_HANDLE": Interpreter._handle,
     "WHILE": Interpreter._while,
 }
+
+
+def _refusal(index: int, node: Node, cause: Exception) -> Refusal:
+    return Refusal(f"operator {index} ({node.operator.label!r}): {cause}")
 
 
 def _resource(handle: Any) -> Resource:

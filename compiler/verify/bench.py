@@ -22,9 +22,9 @@ from compiler.tflite.model import Model
 from compiler.verify.aiming import Aim
 from compiler.verify.budget import run_work
 from compiler.verify.comparison import Comparison, Expectation
-from compiler.verify.layout import Layout
 from compiler.verify.outcome import Mismatch, Run, quoted
 from compiler.verify.pairing import namesakes
+from compiler.verify.pieces import Pieces
 from compiler.verify.stimulus import alternatives, drawn
 from compiler.verify.stirring import STIRRED_TYPES, stirrable
 from compiler.verify.trace import Trace
@@ -43,7 +43,7 @@ class Pair:
         self.stirred = stirrable(self.graph, self.trace) if self.trace else {}
         self.aim = Aim(self.graph, self.stirred) if self.stirred else None
         self.work = run_work(self.graph, self.trace or ())
-        self.admitted: dict[tuple[int, int], Layout] = {}
+        self.pieces = Pieces(self.graph)
         self.times_run = 0
 
 
@@ -172,7 +172,7 @@ class Bench:
         expectation = self._expected[pair.number].popleft()
         if pair.aim:
             pair.aim.observe(expectation.computed)
-        comparison = Comparison(pair.graph, pair.trace, expectation, len(self.runs), pair.admitted)
+        comparison = Comparison(pair.graph, pair.trace, expectation, len(self.runs), pair.pieces)
         self._under_way.append((pair, comparison))
         try:
             outputs = self._machine.invoke(inputs, observe, pair.compiled_number)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from compiler.reference.node import Array
 from compiler.tflite.model import Subgraph
 from compiler.verify.layout import Layout, Misfit
 from compiler.verify.outcome import Mismatch, quoted
+from compiler.verify.pieces import Pieces
 from compiler.verify.trace import Trace, Written
 
 _ADVICE = "Compile the source model again."
@@ -26,21 +27,22 @@ class Expectation:
     passed_on: Mapping[int, Any]  # what its readers saw
 
 
+class _Stored(NamedTuple):
+    """A tensor as the NPU holds it."""
+
+    passed_on: Array
+    computed: list[tuple[int, Array]]  # it and each of its twins
+    is_stirred: bool
+
+
 class Comparison:
     def __init__(
-        self,
-        source: Subgraph,
-        trace: Trace | None,
-        expectation: Expectation,
-        run: int,
-        admitted: dict[tuple[int, int], Layout] | None = None,
+        self, source: Subgraph, trace: Trace | None, expectation: Expectation, run: int, pieces: Pieces | None = None
     ) -> None:
-        """`admitted` carries from run to run the pieces that were found to fit, by NPU operator and operation."""
-        self._admitted = {} if admitted is None else admitted
+        """`pieces` is carried from run to run."""
+        self._pieces = pieces or Pieces(source)
         self._source, self._trace, self._expectation, self._run = source, trace, expectation, run
-        self._covered: dict[int, Array] = {}
-        self._layouts: dict[int, tuple[Written, Layout]] = {}  # each with its first piece
-        self._as_stored: dict[tuple[int, Layout], tuple[Array, Array]] = {}
+        self._as_stored: dict[int, _Stored] = {}
         self._is_spoilt = False
         self._kernels_seen = [0] * len(trace or ())
         self._mismatches: dict[object, Mismatch] = {}  # the first for each tensor
@@ -64,7 +66,7 @@ class Comparison:
             message = f"{self._subject(index)} has shape {actual.shape}, and {expected.shape} in the source."
             self._mismatches.setdefault(index, Mismatch("values", message, self._run))
         else:
-            self._compare(index, actual.ravel(), expected.ravel(), None)
+            self._compare(index, actual.ravel(), expected.ravel())
 
     def compare_piece(self, npu_operator: int, kernel: int, ofm: Array) -> Array | None:
         """The simulator's observer. Gives what the reference's readers saw, if that is other, so a fault shows once."""
@@ -74,60 +76,46 @@ class Comparison:
             self._distrust(f"it has no entry for operation {kernel} of NPU operator {npu_operator}")
             return None
         self._kernels_seen[npu_operator] += 1
-        written = self._trace[npu_operator][kernel].written
-        if written is None or (layout := self._layout((npu_operator, kernel), written, ofm)) is None:
+        if (written := self._trace[npu_operator][kernel].written) is None:
             return None
-        actual, index = ofm.view(layout.dtype), written.tensor  # the hardware may move bytes under the other signedness
-        computed, passed_on = self._stored(index, layout)
-        is_stirred, passed_on = passed_on is not computed, layout.piece(passed_on, written, ofm.shape)
-        covered = layout.piece(self._covered[index], written, ofm.shape)
+        try:
+            key = npu_operator, kernel
+            piece = self._pieces.admitted.get(key) or self._pieces.admit(key, written, ofm, self._expectation.computed)
+        except Misfit as misfit:
+            self._distrust(str(misfit))
+            return None
+        layout = piece.layout
+        passed_on, computed, is_stirred = self._as_stored.get(written.tensor) or self._begin(written, layout)
+        actual = ofm.view(layout.dtype)  # the hardware may move bytes under the other signedness
         # A piece written again was either computed again, or copied from what we left there the first time.
-        is_copy = covered[0, 0, 0] and covered.all() and np.array_equal(actual, passed_on)
-        for tensor in (index, *written.twins):
-            expected = passed_on if is_copy else layout.piece(self._stored(tensor, layout)[0], written, ofm.shape)
-            self._compare(tensor, actual, expected, partial(layout.place, written))
-        covered[...] = True
-        return passed_on.view(ofm.dtype) if is_stirred or self._mismatches else None
+        is_copy = piece.is_rewrite and np.array_equal(actual, piece.within(passed_on))
+        for tensor, values in computed:
+            expected = piece.within(passed_on if is_copy else values)
+            if self._differ(tensor, actual, expected):
+                self._report(tensor, actual, expected, partial(layout.place, written))
+        return piece.within(passed_on).view(ofm.dtype) if is_stirred or self._mismatches else None
 
     def check_coverage(self) -> None:
         """After the run."""
         for npu_operator, (entries, seen) in enumerate(zip(self._trace or (), self._kernels_seen, strict=True)):
             if seen != len(entries):
                 self._distrust(f"it lists {len(entries)} operations for NPU operator {npu_operator}, which ran {seen}")
-        for index, covered in self._covered.items():
-            first, layout = self._layouts[index]
-            if first.whole and not covered.all():
-                position = self._position(index, layout.source_place(int(covered.argmin())))
-                missing = f"{covered.size - np.count_nonzero(covered):,} of {covered.size:,} values"
-                message = f"{self._subject(index)} is not wholly written: {missing} are missing, from {list(position)}."
-                self._record(index, "trace", message, position)
+        for index, layout, covered in self._pieces.gaps():
+            position = self._position(index, layout.source_place(int(covered.argmin())))
+            missing = f"{covered.size - np.count_nonzero(covered):,} of {covered.size:,} values"
+            message = f"{self._subject(index)} is not wholly written: {missing} are missing, from {list(position)}."
+            self._record(index, "trace", message, position)
 
-    def _layout(self, piece: tuple[int, int], written: Written, ofm: Array) -> Layout | None:
-        """None if the trace cannot be right."""
-        known = self._admitted.get(piece)
-        try:
-            if written.tensor not in self._layouts:
-                layout = known or Layout(self._source, self._expectation.computed, written, ofm)
-                self._layouts[written.tensor] = written, layout
-            first, layout = self._layouts[written.tensor]
-            if known is None:
-                layout.admit(first, written, ofm)
-                self._admitted[piece] = layout
-        except Misfit as misfit:
-            self._distrust(str(misfit))
-            return None
-        if written.tensor not in self._covered:
-            self._covered[written.tensor] = np.zeros(layout.elements, bool)
+    def _begin(self, written: Written, layout: Layout) -> _Stored:
+        """At a tensor's first piece."""
+        index, computed, passed_on = written.tensor, self._expectation.computed, self._expectation.passed_on
+        if written.dropped:
             self._compare_constants(written, layout)
-        return layout
-
-    def _stored(self, index: int, layout: Layout) -> tuple[Array, Array]:
-        """What was computed and what was passed on, as the NPU holds them."""
-        if (index, layout) not in self._as_stored:
-            computed, passed_on = self._expectation.computed[index], self._expectation.passed_on[index]
-            stored = layout.stored(computed)
-            self._as_stored[index, layout] = stored, stored if passed_on is computed else layout.stored(passed_on)
-        return self._as_stored[index, layout]
+        twins = [(tensor, layout.stored(computed[tensor])) for tensor in (index, *written.twins)]
+        is_stirred = passed_on[index] is not computed[index]
+        stored = _Stored(layout.stored(passed_on[index]) if is_stirred else twins[0][1], twins, is_stirred)
+        self._as_stored[index] = stored
+        return stored
 
     def _compare_constants(self, written: Written, layout: Layout) -> None:
         constants = [each for each in written.dropped if each.value is not None]
@@ -143,11 +131,19 @@ class Comparison:
         message = f"The compiled model's trace does not fit its stream or this source: {cause}. {_ADVICE}"
         self._mismatches.setdefault("trace", Mismatch("trace", message, self._run))
 
-    def _compare(self, index: int, actual: Array, expected: Array, place: _Place | None) -> None:
+    def _compare(self, index: int, actual: Array, expected: Array, place: _Place | None = None) -> None:
+        if self._differ(index, actual, expected):
+            self._report(index, actual, expected, place)
+
+    def _differ(self, index: int, actual: Array, expected: Array) -> bool:
+        """Counts them as compared. NaN differs from itself here, and `_report` forgives that."""
         if self._is_spoilt:
-            return
+            return False
         self.tensors.add(index)
         self.values += actual.size
+        return bool(np.count_nonzero(actual != expected))
+
+    def _report(self, index: int, actual: Array, expected: Array, place: _Place | None) -> None:
         differs = actual != expected
         if expected.dtype.kind in "fc":
             differs &= ~(np.isnan(actual) & np.isnan(expected))

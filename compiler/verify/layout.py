@@ -68,14 +68,7 @@ class Layout:
         """Flat."""
         if len(self._kept) < self.depth:
             values = values.reshape(-1, self.depth).take(self._kept, axis=1)
-        return np.ascontiguousarray(values).reshape(-1).view(self.dtype)
-
-    @staticmethod
-    def piece(stored: Array, written: Written, shape: tuple[int, ...]) -> Array:
-        """A view of the elements that an OFM stands for. NumPy checks its bounds once more."""
-        size = stored.itemsize
-        strides = [stride * size if side > 1 else 0 for side, stride in zip(shape, written.strides, strict=True)]
-        return np.ndarray(shape, stored.dtype, stored.data, written.offset * size, strides)
+        return values.ravel().view(self.dtype)
 
     def place(self, written: Written, coordinates: Sequence[Any]) -> int:
         steps = (int(coordinate) * stride for coordinate, stride in zip(coordinates, written.strides, strict=True))

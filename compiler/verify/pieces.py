@@ -1,0 +1,57 @@
+"""The pieces that a subgraph's traced operations write. They are the same in every run, so each is admitted once."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from compiler.reference.node import Array
+from compiler.tflite.model import Subgraph
+from compiler.verify.layout import Layout
+from compiler.verify.trace import Written
+
+
+class Piece(NamedTuple):
+    layout: Layout
+    shape: tuple[int, ...]
+    offset_bytes: int
+    strides_bytes: list[int]
+    is_rewrite: bool  # earlier pieces have written all of it
+
+    def within(self, stored: Array) -> Array:
+        """A view of the elements that the OFM stands for. NumPy checks its bounds once more."""
+        return np.ndarray(self.shape, stored.dtype, stored, self.offset_bytes, self.strides_bytes)
+
+
+class Pieces:
+    def __init__(self, graph: Subgraph) -> None:
+        self._graph = graph
+        self.admitted: dict[tuple[int, int], Piece] = {}  # by NPU operator and operation
+        self._layouts: dict[int, tuple[Written, Layout]] = {}  # by tensor, each with its first piece
+        self._covered: dict[int, Array] = {}  # of the tensors that are not yet known to be whole
+
+    def admit(self, key: tuple[int, int], written: Written, ofm: Array, computed: Mapping[int, Any]) -> Piece:
+        """Raises `Misfit` if the trace cannot be right."""
+        if written.tensor not in self._layouts:
+            self._layouts[written.tensor] = written, Layout(self._graph, computed, written, ofm)
+        first, layout = self._layouts[written.tensor]
+        layout.admit(first, written, ofm)
+        if written.tensor not in self._covered:
+            self._covered[written.tensor] = np.zeros(layout.elements, bool)
+        strides = [stride if side > 1 else 0 for side, stride in zip(ofm.shape, written.strides, strict=True)]
+        covered: Array = np.ndarray(ofm.shape, bool, self._covered[written.tensor], written.offset, strides)
+        is_rewrite = bool(covered[0, 0, 0] and covered.all())
+        covered[...] = True
+        size = ofm.itemsize
+        piece = Piece(layout, ofm.shape, written.offset * size, [stride * size for stride in strides], is_rewrite)
+        self.admitted[key] = piece
+        return piece
+
+    def gaps(self) -> Iterator[tuple[int, Layout, Array]]:
+        """After a run: each tensor that should be whole and is not, and which of its elements were written."""
+        for index, covered in list(self._covered.items()):
+            first, layout = self._layouts[index]
+            if first.whole and np.count_nonzero(covered) < covered.size:
+                yield index, layout, covered
+            else:
+                del self._covered[index]
