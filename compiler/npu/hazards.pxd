@@ -17,8 +17,11 @@ cdef class _Blocks:
     cdef Footprint ifm, ifm2, ofm
     cdef list inputs
     cdef int64_t count, _height, _width, _depth, _across, _deep
+    cdef int64_t _job_depth, _stride_y, _stride_x, _top, _bottom, _left, _right
 
     cdef list written_by(self, int64_t block)
+
+    cdef prepare_jobs(self)
 
     @cython.locals(step=int64_t, top=int64_t, bottom=int64_t, left=int64_t, right=int64_t)
     cdef list read_by(self, int64_t job)

@@ -34,19 +34,26 @@ class _Blocks:
         y, x, channel, height, width, depth = self._box(block)
         return self.ofm.box(y, x, channel, height, width, depth)
 
+    def prepare_jobs(self) -> None:
+        operation = self.command.operation
+        window, is_sliced = operation.window, operation.kind.mixes_channels
+        self._job_depth = job_depth(operation, self.command.block.traversal) if is_sliced else 0
+        self._stride_y, self._stride_x = window.stride
+        (self._top, self._bottom), (self._left, self._right) = window.reach(0, 0, 1), window.reach(1, 0, 1)
+
     def read_by(self, job: int) -> list[Bytes]:
         """A job is one block with one slice of the input's depth. There may be no such job."""
-        operation, ifm, ifm2 = self.command.operation, self.ifm, self.ifm2
-        step = job_depth(operation, self.command.block.traversal) if operation.kind.mixes_channels else ifm.depth
+        ifm, ifm2, step = self.ifm, self.ifm2, self._job_depth or self.ifm.depth
         slices = (ifm.depth + step - 1) // step
         if job // slices >= self.count:
             return []
         y, x, channel, height, width, depth = self._box(job // slices)
-        if operation.kind.mixes_channels:
+        if self._job_depth:
             channel = job % slices * step
             depth = min(step, ifm.depth - channel)
-        top, bottom = operation.window.reach(0, y, height)
-        left, right = operation.window.reach(1, x, width)
+        top, left = self._top + y * self._stride_y, self._left + x * self._stride_x
+        bottom = self._bottom + (y + height - 1) * self._stride_y
+        right = self._right + (x + width - 1) * self._stride_x
         top, left = max(top, 0), max(left, 0)
         reads = ifm.box(top, left, channel, min(bottom, ifm.height) - top, min(right, ifm.width) - left, depth)
         if ifm2 is None:
@@ -119,6 +126,7 @@ def _block_dependency(previous: _Blocks, following: _Blocks) -> int:
     if not _are_near(previous.ofm.whole, following.inputs):
         return allowed
     last_blocks = [previous.written_by(previous.count - 1 - back) for back in range(min(allowed, previous.count))]
+    following.prepare_jobs()
     job = 0
     while job < allowed:
         reads = following.read_by(job)
@@ -134,7 +142,11 @@ def _of_span(span: Span) -> Bytes:
 
 
 def _are_near(these: list[Bytes], those: list[Bytes]) -> bool:
-    return True in [a.is_near(b) for a in these for b in those]
+    for a in these:
+        for b in those:
+            if a.is_near(b):
+                return True
+    return False
 
 
 def _meet(these: list[Bytes], those: list[Bytes]) -> bool:

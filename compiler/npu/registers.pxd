@@ -8,11 +8,11 @@ cdef class _Held:
 
 @cython.final
 cdef class RegisterWriter:
-    cdef list _words
+    cdef bytearray _stream
     cdef dict _held
 
     cpdef set(self, str name, int64_t value, int64_t shift=*)
-    cpdef set_each(self, tuple names, tuple values)
     cpdef set_at_least(self, str name, int64_t value)
-    cpdef bint knows(self, str name) except -1
+    cpdef operation(self, int64_t op, int64_t param)
+    cdef _put(self, int64_t word)
     cdef _Held _register(self, str name)

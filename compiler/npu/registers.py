@@ -1,21 +1,8 @@
 # cython: infer_types=True
 """Command words, leaving out every write to a register that already holds the value."""
 
-import struct
-
 from compiler.errors import CompilerError
-from compiler.npu.isa import CMD1, FIELDS, REGISTERS, Op
-
-
-def packed(name: str, **fields: int) -> int:
-    value = 0
-    for field, content in fields.items():
-        positions = FIELDS[name][field]
-        if content >> len(positions):
-            raise CompilerError(f"Field {field} of {name} has {len(positions)} bits, and cannot hold {content}.")
-        for bit, position in enumerate(positions):
-            value |= (content >> bit & 1) << position
-    return value
+from compiler.npu.isa import CMD1, REGISTERS
 
 
 class _Held:
@@ -30,7 +17,7 @@ class _Held:
 
 class RegisterWriter:
     def __init__(self) -> None:
-        self._words: list[int] = []
+        self._stream = bytearray()
         self._held: dict[str, _Held] = {}
 
     def set(self, name: str, value: int, shift: int = 0) -> None:
@@ -43,30 +30,27 @@ class RegisterWriter:
         if (stored >> held.bits and stored >> held.bits - 1 != -1) or not 0 <= shift < 64:
             raise CompilerError(f"Register {name} has {held.bits} bits, and cannot hold {value} with shift {shift}.")
         if held.has_payload:
-            self._words.append(held.code | (stored >> 32 & 0xFF if held.is_address else shift) << 16)
-            self._words.append(stored & 0xFFFFFFFF)
+            self._put(held.code | (stored >> 32 & 0xFF if held.is_address else shift) << 16)
+            self._put(stored & 0xFFFFFFFF)
         else:
-            self._words.append(held.code | (stored & 0xFFFF) << 16)
-
-    def set_each(self, names: tuple[str, ...], values: tuple[int, ...]) -> None:
-        for index in range(len(names)):
-            self.set(names[index], values[index])
+            self._put(held.code | (stored & 0xFFFF) << 16)
 
     def set_at_least(self, name: str, value: int) -> None:
         held = self._register(name)
         if not held.is_known or held.value < value:
             self.set(name, value)
 
-    def knows(self, name: str) -> bool:
-        return self._register(name).is_known
-
     def _register(self, name: str) -> _Held:
         if (held := self._held.get(name)) is None:
             held = self._held[name] = _Held(name)
         return held
 
-    def operation(self, op: Op, param: int = 0) -> None:
-        self._words.append(op | param << 16)
+    def operation(self, op: int, param: int) -> None:
+        self._put(op | param << 16)
 
     def to_bytes(self) -> bytes:
-        return struct.pack(f"<{len(self._words)}I", *self._words)
+        return bytes(self._stream)
+
+    def _put(self, word: int) -> None:
+        for byte in range(4):
+            self._stream.append(word >> 8 * byte & 0xFF)

@@ -1,5 +1,7 @@
 """commands.txt: the command stream, disassembled, with the names of the source's operators."""
 
+from functools import cache
+
 from compiler.layout import Layout
 from compiler.memory.plan import NpuOperator
 from compiler.report.performance import operator_name
@@ -11,8 +13,11 @@ def command_listing(layout: Layout, program: Program) -> str:
     entries = [(part, each) for part in layout.parts for each in part.plan.operators if isinstance(each, NpuOperator)]
 
     def label(npu_operator: int, kernel: int) -> str:
-        part, entry = entries[npu_operator]
-        index = entry.operations[kernel].origin
+        return described(npu_operator, entries[npu_operator][1].operations[kernel].origin)
+
+    @cache
+    def described(npu_operator: int, index: int) -> str:
+        part = entries[npu_operator][0]
         operator, where = part.source.operators[index], f" of subgraph {part.number}" if part.number else ""
         return f"source operator {index}{where} {operator.label} {operator_name(part.source, operator)}"
 

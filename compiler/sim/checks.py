@@ -44,9 +44,9 @@ def _stream_findings(npu: NpuOperator, accelerator: Accelerator, followed: dict[
     if contents := followed.get(npu.subgraph):
         contents.begin(npu)
     # No address bears on these rules, so the stripes of a layer share a verdict.
-    firsts = [kernel for kernel in npu.stream.kernels if kernel.form == kernel.ordinal]
-    undefined = {kernel.form: list(undefined_results(kernel)) for kernel in firsts}
-    bad_blocks = {kernel.form: list(block_violations(kernel, accelerator)) for kernel in firsts}
+    forms = {kernel.form: kernel for kernel in npu.stream.kernels}
+    undefined = {form: list(undefined_results(kernel)) for form, kernel in forms.items()}
+    bad_blocks = {form: list(block_violations(kernel, accelerator)) for form, kernel in forms.items()}
     for operation in npu.stream.operations:
         if isinstance(operation, Wait):
             pipeline.wait(operation)

@@ -29,7 +29,7 @@ class Contents:
         self._holes: dict[int, NDArray[np.bool_]] = {}  # several NPU operators may each write a part of one tensor
         self._npu: NpuOperator  # the one under way
         self._next_step = 0
-        self._sound: set[tuple[int, bytes | None, bytes | None]] = set()  # a form, with its weights and scales
+        self._sound: set[tuple[bytes, bytes | None, bytes | None]] = set()  # a form, with its weights and scales
         for index in plan.alive_after(BEFORE_FIRST):
             self._states_of(index)[:] = _COMPUTED
 
@@ -44,7 +44,6 @@ class Contents:
             for gap in self._plan.dead_after(step):
                 arena[gap.start : gap.stop] = _UNWRITTEN
         self._next_step = npu.index
-        self._sound.clear()
         np.minimum(arena, _INHERITED, out=arena)
         for memory, _, size_bytes, is_constant in npu.regions.values():
             if is_constant and memory not in self._states:

@@ -9,12 +9,15 @@ cdef str _NEXT_NOTE
 cdef class _Listing:
     cdef list lines
     cdef object _label
-    cdef dict _formats
+    cdef dict _settings, _formats
 
     cdef add_heading(self, npu)
 
     @cython.locals(starts_group=bint, ordinal=Py_ssize_t, text=str)
     cdef add_commands(self, npu)
+
+    @cython.locals(settings=tuple, start=str, second=str, between=str, window=str, end=str)
+    cdef str _kernel(self, kernel)
 
     @cython.locals(form=_Format)
     cdef str _command(self, int64_t code, int64_t param, int64_t payload)
@@ -34,6 +37,7 @@ cdef str _span(span)
 @cython.locals(first=int64_t, second=int64_t, last=int64_t)
 cdef str _by(tuple sizes)
 
-cdef str _feature_map(operand)
+cdef str _feature_map(str name, operand)
+cdef str _places(operand)
 cdef str _window(window)
-cdef str _kernel(kernel)
+cdef tuple _settings(kernel)

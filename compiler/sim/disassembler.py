@@ -52,6 +52,7 @@ class _Listing:
     def __init__(self, label: Label | None) -> None:
         self.lines: list[str] = []
         self._label = label
+        self._settings: dict[bytes, tuple[str, ...]] = {}  # by form
         self._formats: dict[int, _Format] = {}  # by code
 
     def add_heading(self, npu: NpuOperator) -> None:
@@ -80,7 +81,7 @@ class _Listing:
             if operation is None:
                 text = self._command(commands.code, commands.param, commands.payload)
             elif isinstance(operation, Kernel):
-                text = _kernel(operation)
+                text = self._kernel(operation)
             elif isinstance(operation, Dma):
                 region, address, _ = operation.destination
                 text = f"DMA_START  ; {_span(operation.source)} -> {_address(region, address)}"
@@ -89,6 +90,16 @@ class _Listing:
             lines.append(f"0x{commands.offset:06x}  {text}")
             if defects and commands.offset in defects:
                 lines.extend(defects[commands.offset])
+
+    def _kernel(self, kernel: Kernel) -> str:
+        if (settings := self._settings.get(kernel.form)) is None:
+            settings = self._settings[kernel.form] = _settings(kernel)
+        start, second, between, window, end = settings
+        ifm2 = f"{second}{_places(kernel.ifm2)}" if kernel.ifm2 else second
+        weights = f"{_NEXT_NOTE}weights {_span(kernel.weights)}" if kernel.weights else ""
+        scales = f"{_NEXT_NOTE}scales  {_span(kernel.scales)}" if kernel.scales else ""
+        maps = f"{_places(kernel.ifm)}{ifm2}{between}{_places(kernel.ofm)}"
+        return f"{start}{maps}{window}{weights}{scales}{end}{kernel.blockdep}"
 
     def _command(self, code: int, param: int, payload: int) -> str:
         if (form := self._formats.get(code)) is not None:
@@ -147,17 +158,20 @@ def _by(sizes: tuple[int, ...]) -> str:
     return f"{first}x{second}" if len(sizes) == 2 else f"{first}x{second}x{last}"
 
 
-def _feature_map(operand: FeatureMap) -> str:
-    shape, tile_sizes = operand.shape, operand.tile_sizes
-    if shape[0] > tile_sizes[0] or shape[1] > tile_sizes[2]:
-        places = ", ".join([_address(operand.region, piece.address) for piece in operand.pieces if not piece.origin[2]])
-    else:
-        places = _address(operand.region, operand.bases[0])
-    return f"{_by(shape)} {_TYPE_NAMES[operand.dtype]} {'NHCWB16' if operand.is_bricked else 'NHWC'} at {places}"
+def _feature_map(name: str, operand: FeatureMap) -> str:
+    layout = "NHCWB16" if operand.is_bricked else "NHWC"
+    return f"{_NEXT_NOTE}{name}{_by(operand.shape)} {_TYPE_NAMES[operand.dtype]} {layout} at "
+
+
+def _places(operand: FeatureMap) -> str:
+    (height, width, _), (tile_height, _, tile_width), region = operand.shape, operand.tile_sizes, operand.region
+    if height <= tile_height and width <= tile_width:
+        return _address(region, operand.bases[0])
+    return ", ".join([_address(region, tile[1]) for tile in operand.tiling().pieces((0, 0, 0), (height, width, 1))])
 
 
 def _window(window: Window) -> str:
-    text = f"kernel  {_by(window.taps)}, stride {_by(window.stride)}"
+    text = f"{_NEXT_NOTE}kernel  {_by(window.taps)}, stride {_by(window.stride)}"
     if window.dilation != (1, 1):
         text += f", dilation {_by(window.dilation)}"
     if window.is_padded:
@@ -167,21 +181,17 @@ def _window(window: Window) -> str:
     return text
 
 
-def _kernel(kernel: Kernel) -> str:
-    op, mode = kernel.op, kernel.mode
+def _settings(kernel: Kernel) -> tuple[str, ...]:
+    """The parts of its text that lie between its addresses."""
+    op, mode, table, second, window = kernel.op, kernel.mode, kernel.activation.table, "", ""
     name = _OP_NAMES[op] if mode is None else f"{_OP_NAMES[op]} {_MODE_NAMES[op][mode]}"
-    notes = [name, f"ifm     {_feature_map(kernel.ifm)}"]
-    if kernel.ifm2 or kernel.scalar is not None:
-        operand = _feature_map(kernel.ifm2) if kernel.ifm2 else f"scalar {kernel.scalar}"
-        notes.append(f"ifm2    {operand}{', as the first operand' if kernel.swap_operands else ''}")
-    notes.append(f"ofm     {_feature_map(kernel.ofm)}")
+    if kernel.ifm2:
+        second = _feature_map("ifm2    ", kernel.ifm2)
+    elif kernel.scalar is not None:
+        second = f"{_NEXT_NOTE}ifm2    scalar {kernel.scalar}"
+    between = (", as the first operand" if kernel.swap_operands else "") + _feature_map("ofm     ", kernel.ofm)
     if op is not _ELEMENTWISE:
-        notes.append(_window(kernel.window) + (", part-kernel-first" if kernel.part_kernel_first else ""))
-    if kernel.weights:
-        notes.append(f"weights {_span(kernel.weights)}")
-    if kernel.scales:
-        notes.append(f"scales  {_span(kernel.scales)}")
-    if kernel.activation.table:
-        notes.append(f"table   {_span(kernel.activation.table)}")
-    notes.append(f"block   {_by(kernel.block)}, dependency {kernel.blockdep}")
-    return _NEXT_NOTE.join(notes)
+        window = _window(kernel.window) + (", part-kernel-first" if kernel.part_kernel_first else "")
+    end = f"{_NEXT_NOTE}table   {_span(table)}" if table else ""
+    end += f"{_NEXT_NOTE}block   {_by(kernel.block)}, dependency "
+    return name + _feature_map("ifm     ", kernel.ifm), second, between, window, end

@@ -1,5 +1,6 @@
 """What a stream asks of the NPU: each operation, with the registers as they stood when it was issued."""
 
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
@@ -50,17 +51,20 @@ class Activation:
 class Kernel:
     offset: int
     ordinal: int  # among the stream's kernel operations
-    op: Op
-    mode: PoolMode | ElementwiseMode | None  # compare with `is`: the two enums share numbers
     ifm: FeatureMap
     ifm2: FeatureMap | None
-    scalar: int | None  # in place of IFM2, with its zero point removed
-    swap_operands: bool
     ofm: FeatureMap
-    window: Window
-    part_kernel_first: bool
     weights: Span | None
     scales: Span | None
+    blockdep: int
+    # Equal in operations whose registers differ only in bases, tile sizes and BLOCKDEP. It decides all that follows.
+    form: bytes = field(repr=False)
+    op: Op
+    mode: PoolMode | ElementwiseMode | None  # compare with `is`: the two enums share numbers
+    scalar: int | None  # in place of IFM2, with its zero point removed
+    swap_operands: bool
+    window: Window
+    part_kernel_first: bool
     ofm_scale: Pair | None  # None where the result is unscaled, or scaled by channel
     rounding: int
     input_scaling: int
@@ -74,8 +78,6 @@ class Kernel:
     input_end: int  # SHRAM banks
     input2_start: int
     accumulator_start: int
-    blockdep: int
-    form: int  # the first kernel operation of the stream that differs only in addresses, tiles and BLOCKDEP
 
     @property
     def name(self) -> str:

@@ -44,9 +44,16 @@ cdef class Parser:
     cdef _feature_map(self, tuple values, dict precision, tuple shape, zero_point_type)
     cdef tuple _second_operand(self, tuple shape, ifm_type)
 
+    @cython.locals(height0_m1=int64_t, height1_m1=int64_t, width0_m1=int64_t)
+    cdef _moved(self, like, tuple tiles)
+
+    @cython.locals(shared=tuple)
+    cdef _repeat(self, tuple known)
+
     @cython.locals(is_elementwise=bint, is_binary=bint, is_scaled=bint, is_global=bint, adds=bint)
-    cdef _kernel(self, op, mode)
+    cdef _first(self, op, mode, form)
 
 cpdef int64_t sign_extended(int64_t value, int64_t bits) noexcept
+cdef _span(tuple fields)
 cdef _element_type(dict precision)
 cdef _value(int64_t stored, dtype)

@@ -48,11 +48,17 @@ _POINTS = [Window(upscale=upscale) for upscale in range(4)]
 _BASES_AND_STRIDES = ("BASE0", "BASE1", "BASE2", "BASE3", "STRIDE_Y", "STRIDE_X", "STRIDE_C")
 _MAP_PARTS = (*_BASES_AND_STRIDES, "REGION", "ZERO_POINT", "HEIGHT0_M1", "HEIGHT1_M1", "WIDTH0_M1")
 _IFM, _IFM2, _OFM = [itemgetter(*[f"{name}_{part}" for part in _MAP_PARTS]) for name in ("IFM", "IFM2", "OFM")]
+_TILE_PARTS = (*_BASES_AND_STRIDES[:4], *_MAP_PARTS[-3:])
+_IFM_TILES, _IFM2_TILES, _OFM_TILES = [
+    itemgetter(*[f"{name}_{part}" for part in _TILE_PARTS]) for name in ("IFM", "IFM2", "OFM")
+]
 _PADS = ("IFM_PAD_TOP", "IFM_PAD_LEFT", "IFM_PAD_BOTTOM", "IFM_PAD_RIGHT")
 _WINDOW = itemgetter("KERNEL_STRIDE", "KERNEL_HEIGHT_M1", "KERNEL_WIDTH_M1", *_PADS, "IFM_UPSCALE")
 _ACTIVATION = itemgetter("ACTIVATION", "ACTIVATION_MIN", "ACTIVATION_MAX")
 _WEIGHTS = itemgetter("WEIGHT_REGION", "WEIGHT_BASE", "WEIGHT_LENGTH")
 _SCALES = itemgetter("SCALE_REGION", "SCALE_BASE", "SCALE_LENGTH")
+# By form: its first operation, and the fields that the others share with that.
+Forms = dict[bytes, tuple[Kernel, tuple[Any, ...]]]
 
 
 class Commands:
@@ -91,7 +97,7 @@ class _Registers(dict[str, int]):
 
 
 class Parser:
-    def __init__(self, data: bytes, accelerator: Accelerator, npu_operator: int) -> None:
+    def __init__(self, data: bytes, accelerator: Accelerator, npu_operator: int, forms: Forms) -> None:
         self.operations: list[Operation] = []
         self.defects: list[Finding] = []
         self._commands, self._accelerator, self._npu_operator = Commands(data), accelerator, npu_operator
@@ -99,9 +105,9 @@ class Parser:
         self._read_unset: list[str] = []
         self._registers = _Registers(self._read_unset)
         self._kernel_count = 0
-        self._form_bytes = bytearray(8 * len(FORM_REGISTERS))
+        self._form_bytes = bytearray(8 * (len(FORM_REGISTERS) + 1))  # the last is the command
         self._form = memoryview(self._form_bytes).cast("q")
-        self._forms: dict[object, int] = {}
+        self._forms = forms
 
     def run(self) -> None:
         commands = self._commands
@@ -148,7 +154,9 @@ class Parser:
         elif param >= _PARAM_COUNTS[op]:
             self._reject("field_range", f"{op.name} has the reserved parameter {param}")
         elif op in _MODES:
-            self.operations.append(self._kernel(op, _MODES[op][param]))
+            self._form[-1] = code | param << 16
+            known = self._forms.get(form := bytes(self._form_bytes))
+            self.operations.append(self._first(op, _MODES[op][param], form) if known is None else self._repeat(known))
             self._kernel_count += 1
         elif op is _DMA_START:
             source = self._dma_end("DMA0_SRC_REGION", "DMA0_SRC")
@@ -175,7 +183,7 @@ class Parser:
         fields = self._fields(region)
         if fields["shram"] and (address == "DMA0_SRC" or not fields["region"] & 1):
             self._reject("field_range", "SHRAM can only be a DMA's destination, with core 0 in the core mask")
-        return Span(SHRAM if fields["shram"] else fields["region"], self._get(address), self._get("DMA0_LEN"))
+        return _span((SHRAM if fields["shram"] else fields["region"], self._get(address), self._get("DMA0_LEN")))
 
     def _feature_map(
         self, values: tuple[int, ...], precision: dict[str, int], shape: Shape, zero_point_type: np.dtype[Any]
@@ -204,8 +212,31 @@ class Parser:
         shape = (1 if fields["height"] else height, 1 if fields["width"] else width, 1 if fields["depth"] else depth)
         return self._feature_map(_IFM2(self._registers), precision, shape, dtype), None, swap
 
-    def _kernel(self, op: Op, mode: PoolMode | ElementwiseMode | None) -> Kernel:
-        registers, is_elementwise = self._registers, op is _ELEMENTWISE
+    def _moved(self, like: FeatureMap, tiles: tuple[int, ...]) -> FeatureMap:
+        height0_m1, height1_m1, width0_m1 = tiles[4], tiles[5], tiles[6]
+        bases, sizes = tiles[:4], (height0_m1 + 1, height1_m1 + 1, width0_m1 + 1)
+        if bases == like.bases and sizes == like.tile_sizes:
+            return like
+        return FeatureMap(
+            like.region, like.shape, like.dtype, like.zero_point, like.is_bricked, bases, sizes, like.strides
+        )
+
+    def _repeat(self, known: tuple[Kernel, tuple[Any, ...]]) -> Kernel:
+        (first, shared), registers = known, self._registers
+        return Kernel(
+            self._commands.offset,
+            self._kernel_count,
+            self._moved(first.ifm, _IFM_TILES(registers)),
+            first.ifm2 and self._moved(first.ifm2, _IFM2_TILES(registers)),
+            self._moved(first.ofm, _OFM_TILES(registers)),
+            first.weights and _span(_WEIGHTS(registers)),
+            first.scales and _span(_SCALES(registers)),
+            registers["BLOCKDEP"],
+            *shared,
+        )
+
+    def _first(self, op: Op, mode: PoolMode | ElementwiseMode | None, form: bytes) -> Kernel:
+        registers, is_elementwise, defects = self._registers, op is _ELEMENTWISE, len(self.defects)
         window = _POINTS[self._get("IFM_UPSCALE")] if is_elementwise else window_of(*_WINDOW(registers))
         shape = self._sizes("OFM_HEIGHT_M1", "OFM_WIDTH_M1", "OFM_DEPTH_M1")
         block = self._sizes("OFM_BLK_HEIGHT_M1", "OFM_BLK_WIDTH_M1", "OFM_BLK_DEPTH_M1")
@@ -224,24 +255,18 @@ class Parser:
         ifm = self._feature_map(_IFM(registers), ifm_precision, ifm_shape, ifm_type)
         ofm = self._feature_map(_OFM(registers), ofm_precision, shape, activation.clip_type)
         part_kernel_first = not is_elementwise and bool(self._fields("KERNEL_STRIDE")["part_kernel_first"])
-        weights = Span(*_WEIGHTS(registers)) if mode is None else None
-        scales = Span(*_SCALES(registers)) if is_scaled and not is_global and not is_elementwise else None
+        weights = _span(_WEIGHTS(registers)) if mode is None else None
+        scales = _span(_SCALES(registers)) if is_scaled and not is_global and not is_elementwise else None
         ofm_scale = self._scale("OFM_SCALE") if is_scaled and is_global else None
         adds = is_elementwise and mode in _ADDING
-        return Kernel(  # by position, since matching this many keywords takes longer than all the above
-            self._commands.offset,
-            self._kernel_count,
+        shared: tuple[Any, ...] = (
+            form,
             op,
             mode,
-            ifm,
-            ifm2,
             scalar,
             swap,
-            ofm,
             window,
             part_kernel_first,
-            weights,
-            scales,
             ofm_scale,
             ofm_precision["rounding"],
             ifm_precision["input_scaling"],
@@ -255,13 +280,20 @@ class Parser:
             registers["IFM_IB_END"],
             registers["IFM2_IB_START"] if ifm2 else 0,
             registers["AB_START"],
-            registers["BLOCKDEP"],
-            self._forms.setdefault((op, mode, bytes(self._form_bytes)), self._kernel_count),
         )
+        offset, blockdep = self._commands.offset, registers["BLOCKDEP"]
+        kernel = Kernel(offset, self._kernel_count, ifm, ifm2, ofm, weights, scales, blockdep, *shared)
+        if len(self.defects) == defects:  # or each repetition has them too
+            self._forms[form] = kernel, shared
+        return kernel
 
 
 def sign_extended(value: int, bits: int) -> int:
     return value - (value >> bits - 1 << bits)
+
+
+def _span(fields: tuple[int, int, int]) -> Span:
+    return tuple.__new__(Span, fields)  # its constructor runs as Python
 
 
 def _element_type(precision: dict[str, int]) -> np.dtype[Any]:

@@ -34,6 +34,7 @@ class Playback:
         self._writing = [self._channels[2 + target.port(region)] for region in range(SHRAM)]
         self._burst_bytes = [min(target.memory(region).burst_bytes, _LONGEST_BURST_BYTES) for region in range(SHRAM)]
         self._commands = self._reading[Region.CONSTANTS]
+        self._demands: dict[bytes, _Demand] = {}  # by form
         self._counts_bursts = bool(self._channel(0).burst_cycles or self._channel(1).burst_cycles)
 
     def play(self, stream: Stream) -> int:
@@ -42,7 +43,6 @@ class Playback:
         self._macs: list[int] = []
         self._moved = [self._totals()]  # at the start of each share, and at the end of the last
         self._fetched = 0
-        self._demands: dict[int, _Demand] = {}  # by form
         for operation in stream.operations:
             self._fetch_commands(operation.offset + 4)
             if isinstance(operation, Kernel):

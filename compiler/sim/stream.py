@@ -10,7 +10,7 @@ from compiler.records import record
 from compiler.sim.addressing import FeatureMap, Span
 from compiler.sim.faults import Finding
 from compiler.sim.operations import Dma, Kernel, Operation
-from compiler.sim.parser import Parser
+from compiler.sim.parser import Forms, Parser
 from compiler.target.accelerators import Accelerator
 
 
@@ -39,7 +39,8 @@ class Stream:
         return frozenset([operand.region for operand in operands if operand is not None])
 
 
-def decode_stream(data: bytes, accelerator: Accelerator, npu_operator: int) -> Stream:
-    parser = Parser(data, accelerator, npu_operator)
+def decode_stream(data: bytes, accelerator: Accelerator, npu_operator: int, forms: Forms | None = None) -> Stream:
+    """Streams for one accelerator may share their `forms`, but an unset register may then go unreported."""
+    parser = Parser(data, accelerator, npu_operator, {} if forms is None else forms)
     parser.run()
     return Stream(data, tuple(parser.operations), tuple(parser.defects))

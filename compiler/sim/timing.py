@@ -5,6 +5,7 @@ from itertools import pairwise
 from compiler.errors import ConfigError
 from compiler.records import record
 from compiler.sim.commands import read_payload
+from compiler.sim.parser import Forms
 from compiler.sim.playback import Playback
 from compiler.sim.program import Program
 from compiler.sim.stream import decode_stream
@@ -81,7 +82,8 @@ class Timer:
 
     def __init__(self, target: Target) -> None:
         self._accelerator, self._playback = target.accelerator, Playback(target)
+        self._forms: Forms = {}  # the plans for one graph have many in common
 
     def payload_cycles(self, payload: bytes) -> int:
         """Of one NPU operator."""
-        return self._playback.play(decode_stream(read_payload(payload)[1], self._accelerator, 0))
+        return self._playback.play(decode_stream(read_payload(payload)[1], self._accelerator, 0, self._forms))

@@ -1,7 +1,8 @@
 import pytest
 
 from compiler.errors import CompilerError
-from compiler.npu.registers import RegisterWriter, packed
+from compiler.npu.packed_registers import packed
+from compiler.npu.registers import RegisterWriter
 
 
 def words(writer):
