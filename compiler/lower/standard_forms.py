@@ -9,14 +9,19 @@ from collections.abc import Callable
 from compiler.ir.tensor import INT8, INT16, INT32, UINT8, Tensor
 from compiler.lower.site import Site
 
-_MOST_AXES = 4
+_MOST_AXES, _WITH_ONE_MORE = 4, ("PAD", "RESHAPE", "TRANSPOSE")
+_BIAS_CODES = {"int32": 2, "int64": 4}  # in the schema's TensorType
 Rule = Callable[[Site], bool]
 
 
 def is_standard(site: Site) -> bool:
     rules = RULES.get(site.operator.type)
-    if rules is None or site.operator.intermediates or not all(map(_is_plain, site.feature_maps)):
+    if rules is None or site.operator.intermediates:
         return False
+    most_axes = _MOST_AXES + (site.operator.type in _WITH_ONE_MORE)
+    for tensor in site.feature_maps:
+        if len(tensor.shape) > most_axes or not _is_plain(tensor):
+            return False
     operands = (site.tensors[index] for index in site.operator.inputs + site.operator.outputs if index >= 0)
     return all(map(_has_its_scales_axis, operands)) and all(rule(site) for rule in rules)
 
@@ -27,7 +32,7 @@ def _has_its_scales_axis(tensor: Tensor) -> bool:
 
 def _is_plain(tensor: Tensor) -> bool:
     quantisation = tensor.quantisation
-    if quantisation is None or len(quantisation.scales) != 1 or len(tensor.shape) > _MOST_AXES or not tensor.elements:
+    if quantisation is None or len(quantisation.scales) != 1 or not tensor.elements:
         return False
     return tensor.dtype in (INT8, UINT8) or (tensor.dtype == INT16 and quantisation.zero_points == (0,))
 
@@ -86,7 +91,8 @@ def _unset(*options: str) -> Rule:
 
 def _plain_bias(site: Site) -> bool:
     bias = site.optional_input(2)
-    if len(site.operator.inputs) > 3 or site.option("quantizedBiasType"):
+    declared = site.option("quantizedBiasType")
+    if len(site.operator.inputs) > 3 or (declared and not (bias and declared == _BIAS_CODES.get(site.type_name(bias)))):
         return False
     return not (bias and bias.quantisation and any(bias.quantisation.zero_points))
 

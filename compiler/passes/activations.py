@@ -13,7 +13,7 @@ import numpy as np
 from compiler.ir.graph import Graph
 from compiler.ir.operations import Activation, Kind, Operand, Operation
 from compiler.ir.tensor import INT16, DType, Tensor, every_value, limits
-from compiler.passes.draft import Draft, Edits, rehome_all
+from compiler.passes.draft import Draft, Edits, absorb_operations, rehome_all
 from compiler.passes.output_stage import Values, activated, clamped, converting, is_known, is_unary, pooled
 from compiler.passes.rehome import NpuNode, cost, in_order
 
@@ -21,13 +21,7 @@ _WORTH_A_TABLE = 1024  # elements: for fewer, an operation of their own is done 
 
 
 def fuse_activations(graph: Graph) -> Graph:
-    if not any(isinstance(node, Operation) and is_unary(node) for node in graph.nodes):
-        return graph
-    draft = Draft(graph)
-    for position, node in draft.single_nodes():
-        if isinstance(node, Operation) and is_unary(node) and (edits := _fusion(draft, position, node)):
-            draft.apply({**edits, position: []})
-    return draft.finished()
+    return absorb_operations(graph, is_unary, _fusion)
 
 
 def _fusion(draft: Draft, position: int, consumer: Operation) -> Edits | None:

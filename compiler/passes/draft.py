@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from compiler.ir.graph import Graph
-from compiler.ir.operations import CpuOperator, Node
+from compiler.ir.operations import CpuOperator, Node, Operation
 from compiler.ir.tensor import Tensor
 from compiler.ir.view import View
 from compiler.passes.rehome import NpuNode, rehome, slowdown
@@ -60,6 +60,19 @@ class Draft:
         for position, node in enumerate(self._graph.nodes):
             nodes.extend(self.nodes.get(position, [node]))
         return self._graph.with_nodes(nodes)
+
+
+def absorb_operations(
+    graph: Graph, is_candidate: Callable[[Operation], bool], absorb: Callable[[Draft, int, Operation], Edits | None]
+) -> Graph:
+    """Removes each candidate, in order, for which `absorb` finds edits by which its neighbours do its work."""
+    if not any(isinstance(node, Operation) and is_candidate(node) for node in graph.nodes):
+        return graph
+    draft = Draft(graph)
+    for position, node in draft.single_nodes():
+        if isinstance(node, Operation) and is_candidate(node) and (edits := absorb(draft, position, node)):
+            draft.apply({**edits, position: []})
+    return draft.finished()
 
 
 def rehome_all(

@@ -7,19 +7,13 @@ import numpy as np
 from compiler.ir.graph import Graph
 from compiler.ir.operations import Operand, Operation, Scalar
 from compiler.ir.tensor import Tensor, every_value, limits
-from compiler.passes.draft import Draft, Edits, rehome_all
+from compiler.passes.draft import Draft, Edits, absorb_operations, rehome_all
 from compiler.passes.output_stage import activated, converting, is_known, is_unary, pooled
 from compiler.passes.rehome import cost, in_order
 
 
 def read_either_signedness(graph: Graph) -> Graph:
-    if not any(isinstance(node, Operation) and _changes_sign(node) for node in graph.nodes):
-        return graph
-    draft = Draft(graph)
-    for position, node in draft.single_nodes():
-        if isinstance(node, Operation) and _changes_sign(node) and (edits := _bypass(draft, position, node)):
-            draft.apply({**edits, position: []})
-    return draft.finished()
+    return absorb_operations(graph, _changes_sign, _bypass)
 
 
 def _changes_sign(operation: Operation) -> bool:

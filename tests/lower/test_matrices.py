@@ -44,10 +44,11 @@ def test_variable_weights_take_an_operation_for_each_line_of_the_smaller_side(ro
     assert exact_operations(builder.build(y)) <= most
 
 
-def test_large_variable_matrices_take_one_multiplication_for_a_tile():
+def test_large_variable_matrices_take_one_multiplication_for_a_tile(monkeypatch):
+    monkeypatch.setattr("compiler.lower.variable_matrices._PRODUCTS", 3000)  # so that there are two bands of rows
     builder = ModelBuilder()
-    y = dense_by(builder, builder.input((121, 36)), builder.input((43, 36)))
-    assert exact_operations(builder.build(y)) <= 30
+    y = dense_by(builder, builder.input((61, 9)), builder.input((47, 9)))
+    assert on_npu(builder.build(y)).kernel_counts["MUL"] == 2 * 6
 
 
 def test_skewed_tiles_with_adjoints_and_broadcast_batches():
