@@ -41,6 +41,12 @@ def convolution(shape=MAP, operands=lambda inputs: inputs, **options):
     return build
 
 
+def unsigned_weights(b):
+    y = b.conv(b.input(MAP), 8)
+    b.tensors[1] = replace(b.tensors[1], type="UINT8")
+    return y
+
+
 MALFORMED = {
     "it has 2 inputs, and takes at most 1": of("SIN", MAP, MAP),
     "it lacks input 1": convolution(operands=lambda inputs: (inputs[0], -1, inputs[2])),
@@ -51,6 +57,7 @@ MALFORMED = {
     "is INT8, and must be INT32 or": of("MEAN", MAP, (1,)),
     "is INT8, and must be BOOL": of("REDUCE_ANY", MAP, [1]),
     "is INT16, and needs a scale": lambda b: b.operator("QUANTIZE", [b.input(MAP)], b.tensor(MAP, None, "INT16")),
+    "is UINT8, and must be INT8 or INT4": unsigned_weights,
     "its strideH is 0": convolution(strideH=0),
     "its dilationWFactor is -1": convolution(dilationWFactor=-1),
     "its padding is 6": convolution(padding=6),

@@ -125,7 +125,8 @@ def _weighted_demands(node: Node) -> Iterator[Demand]:
         yield weights, (*_FLOATS, *_NARROW, *_PACKED)
         yield from ((bias, _FLOATS), (node.output, _FLOATS))
         return
-    yield weights, (source.type, *_NARROW, *_PACKED)
+    is_plain = node.operator.type in ("CONV_2D", "TRANSPOSE_CONV") and node.output.type == source.type != "UINT8"
+    yield weights, (source.type, "INT8", *_PACKED) if is_plain else (source.type, *_NARROW, *_PACKED)
     yield bias, _INDICES if source.type == "INT16" else ("INT32", "INT64")
     if is_product or node.operator.type == "FULLY_CONNECTED":
         yield node.output, (*_NARROW, "INT32", "INT64")
