@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.records import record
+from compiler.sim.weight_places import place_weights
 from compiler.sim.weight_slices import SliceReader, WeightStreamError
 
-__all__ = ["WeightCache", "WeightOrder", "WeightStreamError", "decode_scales", "decode_weight_stream", "unorder"]
+__all__ = ["WeightCache", "WeightOrder", "WeightStreamError", "decode_scales", "decode_weight_stream", "decode_weights"]
 
 SCALE_RECORD_BYTES = 10
 SUB_KERNEL = 8  # rows and columns, in dilated extent
+_MOST_VALUES_PER_BYTE = 64  # in a run of zeros
 _SCALE_RECORD = np.dtype([("bias_low", "<u4"), ("bias_high", "i1"), ("multiplier", "<u4"), ("shift", "u1")])
 
 
@@ -60,11 +62,17 @@ class WeightOrder:
         return outputs * taps * self.stored_inputs
 
 
-def decode_weight_stream(data: bytes) -> NDArray[np.int16]:
+@record
+class Weights:
+    values: NDArray[np.int16]  # by output channel, tap row, tap column and input channel
+    largest_sum: int  # of magnitudes, over one output channel
+
+
+def decode_weight_stream(data: bytes, likely_count: int = 0) -> NDArray[np.int16]:
     """The values in stream order. Raises WeightStreamError where the stream breaks a rule."""
     if len(data) % 16:
         raise WeightStreamError(f"its {len(data)} bytes are no multiple of 16")
-    values = np.zeros(4 * len(data), np.int16)
+    values = np.zeros(min(likely_count, _MOST_VALUES_PER_BYTE * len(data)), np.int16)
     count = SliceReader(bytes(data)).read_into(values.data)
     if count > len(values):
         values = np.zeros(count, np.int16)
@@ -72,41 +80,12 @@ def decode_weight_stream(data: bytes) -> NDArray[np.int16]:
     return values[:count]
 
 
-def unorder(values: NDArray[np.int16], order: WeightOrder) -> NDArray[np.int16]:
-    """Values in stream order to weights indexed by output channel, tap row, tap column and input channel."""
-    if len(values) != order.count:
-        raise WeightStreamError(f"it holds {len(values):,} weights and the operation takes {order.count:,}")
-    outputs, height, width, inputs = order.shape
-    weights = np.zeros((outputs, height, width, order.stored_inputs), np.int16)
-    sub_kernels, micro, at = list(order.sub_kernels()), order.micro_depth, 0
-    for first_output in range(0, outputs, order.block_depth):
-        block = weights[first_output : first_output + order.block_depth]
-        groups = -(-len(block) // micro)
-        for first_input in range(0, order.stored_inputs, order.slice_depth):
-            depth = min(order.slice_depth, order.stored_inputs - first_input)
-            for y, x, rows, columns in sub_kernels:
-                taps = round_up(rows * columns, order.tap_multiple)
-                part = values[at : at + groups * micro * taps * depth]
-                at += len(part)
-                if order.depthwise:
-                    by_channel = part.reshape(groups, taps, micro).transpose(0, 2, 1)
-                elif order.part_kernel_first:
-                    by_channel = part.reshape(depth // 8, groups, taps, micro, 8).transpose(1, 3, 2, 0, 4)
-                else:
-                    by_channel = part.reshape(groups, taps, depth // 8, micro, 8).transpose(0, 3, 1, 2, 4)
-                real = by_channel.reshape(groups * micro, taps, depth)[: len(block), : rows * columns]
-                target = block[:, y : y + rows, x : x + columns, first_input : first_input + depth]
-                target[...] = real.reshape(target.shape)
-    weights = np.ascontiguousarray(weights[..., :inputs])
-    if np.count_nonzero(weights) != np.count_nonzero(values):
-        raise WeightStreamError("a filler position holds a weight other than 0")
-    return weights
-
-
-@record
-class Weights:
-    values: NDArray[np.int16]
-    largest_sum: int  # of magnitudes, over one output channel
+def decode_weights(data: bytes, order: WeightOrder) -> Weights:
+    values = decode_weight_stream(data, count := order.count)
+    if len(values) != count:
+        raise WeightStreamError(f"it holds {len(values):,} weights and the operation takes {count:,}")
+    weights = np.empty(order.shape, np.int16)
+    return Weights(weights, place_weights(values.data, order, weights.reshape(-1).data))
 
 
 class WeightCache:
@@ -117,8 +96,7 @@ class WeightCache:
 
     def decode(self, data: bytes, order: WeightOrder) -> Weights:
         if (weights := self._decoded.get((data, order))) is None:
-            values = unorder(decode_weight_stream(data), order)
-            weights = self._decoded[data, order] = Weights(values, int(np.abs(values).sum((1, 2, 3)).max()))
+            weights = self._decoded[data, order] = decode_weights(data, order)
         return weights
 
 

@@ -9,7 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compiler.sim import weight_decoder, weight_slices
-from compiler.sim.weight_decoder import WeightOrder, WeightStreamError, decode_scales, decode_weight_stream, unorder
+from compiler.sim.weight_decoder import (
+    WeightOrder,
+    WeightStreamError,
+    decode_scales,
+    decode_weight_stream,
+    decode_weights,
+)
 
 
 def packed(*fields):
@@ -113,7 +119,30 @@ def test_undoes_velas_weight_order(kind, micro_depth, input_bytes, dilation):
         8, micro_depth, weights, 16, depthwise, part_kernel_first, 8 * input_bytes, *steps
     )
     order = WeightOrder(weights.shape, 16, micro_depth, depthwise, part_kernel_first, input_bytes, (dilation, dilation))
-    assert np.array_equal(unorder(decode_weight_stream(bytes(stream)), order), weights)
+    decoded = decode_weights(bytes(stream), order)
+    assert np.array_equal(decoded.values, weights)
+    assert decoded.largest_sum == np.abs(weights).sum((1, 2, 3)).max()
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        WeightOrder((3, 1, 1, 9), 8, 4),
+        WeightOrder((3, 1, 3, 9), 8, 4, part_kernel_first=True),
+        WeightOrder((5, 3, 3, 1), 8, 4, depthwise=True),
+    ],
+)
+def test_every_filler_must_be_zero_and_the_count_exact(order):
+    accepted = 0
+    for values in np.eye(order.count, dtype=int).tolist():
+        try:
+            accepted += decode_weights(bytes(mlw_codec.encode(values)), order).largest_sum
+        except WeightStreamError as error:
+            assert "filler" in str(error)
+    assert accepted == np.prod(order.shape)
+    for count in (order.count - 1, order.count + 1):
+        with pytest.raises(WeightStreamError, match=f"holds {count} weights"):
+            decode_weights(bytes(mlw_codec.encode([1] * count)), order)
 
 
 def test_scale_records_have_a_signed_bias_and_an_unsigned_multiplier():
