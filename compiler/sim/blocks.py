@@ -1,17 +1,11 @@
-"""Legal block shapes, the SHRAM layout that they need, and the order in which blocks are worked on."""
+"""Legal block shapes, and the SHRAM layout that they need."""
 
 from compiler.npu.isa import Accumulator, Op, Upscale
-from compiler.sim.addressing import BRICK, FeatureMap, Shape
+from compiler.sim.addressing import BRICK
 from compiler.sim.limits import Violations
 from compiler.sim.operations import Kernel
-from compiler.sim.reach import Reach
 from compiler.sim.weight_decoder import SUB_KERNEL, round_up
 from compiler.target.accelerators import BANK_BYTES, OUTPUT_BANKS, TABLE_BANKS, Accelerator
-
-# Vela's legacy core lets a kernel's first jobs read only this much of its window, in every softmax over
-# 1,000 classes. We infer that the hardware takes a larger kernel as several jobs.
-_LARGEST_JOB_WINDOW = (32, 64)
-Box = tuple[Shape, Shape]  # origin and shape
 
 
 def block_violations(kernel: Kernel, accelerator: Accelerator) -> Violations:
@@ -71,42 +65,3 @@ def _accumulator_banks(kernel: Kernel, accelerator: Accelerator) -> int:
     is_wide = kernel.accumulator == Accumulator.INT40
     granule = accelerator.acc40_granule if is_wide else accelerator.acc32_granule
     return _double_buffer_banks(height * width * round_up(depth, 8) * (5 if is_wide else 4), granule)
-
-
-class BlockOrder:
-    """Depth varies fastest, then columns, then rows."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        (height, width, depth), (down, across, deep) = kernel.ofm.shape, kernel.block
-        self._kernel, self._across, self._deep = kernel, -(-width // across), -(-depth // deep)
-        self.count = -(-height // down) * self._across * self._deep
-
-    def block(self, index: int) -> Box:
-        (height, width, depth), (down, across, deep) = self._kernel.ofm.shape, self._kernel.block
-        position, channel = index // self._deep, index % self._deep * deep
-        y, x = position // self._across * down, position % self._across * across
-        return (y, x, channel), (min(down, height - y), min(across, width - x), min(deep, depth - channel))
-
-    def job(self, index: int) -> list[tuple[FeatureMap, Box]]:
-        """What it reads, if there is such a job. A job is one block with one slice of the input's depth."""
-        kernel = self._kernel
-        step = kernel.job_depth if kernel.sums_channels else 0
-        block, part = divmod(index, -(-kernel.ifm.shape[2] // step)) if step else (index, 0)
-        if block >= self.count:
-            return []
-        (y, x, channel), (height, width, depth) = origin, shape = self.block(block)
-        if step:
-            channel, depth = part * step, min(step, kernel.ifm.shape[2] - part * step)
-        (top, rows), (left, columns) = self._read_by(0, y, height), self._read_by(1, x, width)
-        reads = [(kernel.ifm, ((top, left, channel), (rows, columns, depth)))]
-        if ifm2 := kernel.ifm2:  # along an axis that is broadcast, every block reads the one element
-            (y, height), (x, width), (channel, depth) = [
-                (0, 1) if ifm2.shape[axis] == 1 else (origin[axis], shape[axis]) for axis in (0, 1, 2)
-            ]
-            reads.append((ifm2, ((y, x, channel), (height, width, depth))))
-        return reads
-
-    def _read_by(self, axis: int, first: int, count: int) -> tuple[int, int]:
-        window = self._kernel.window
-        taps = min(window.extent[axis], _LARGEST_JOB_WINDOW[axis])
-        return Reach(window, axis, self._kernel.ofm.shape[axis]).inputs(first, count, 0, taps)

@@ -1,16 +1,15 @@
 """Finds what a run's values cannot show: the rules that the hardware and the runtime assume and never test."""
 
 from collections.abc import Iterator
-from itertools import combinations
 
 from compiler.sim.accesses import accesses_of, region_violations
 from compiler.sim.blocks import block_violations
 from compiler.sim.contents import Contents
 from compiler.sim.faults import Finding
 from compiler.sim.hazards import Pipeline
-from compiler.sim.limits import Violations, misalignments, undefined_results
+from compiler.sim.limits import misalignments, undefined_results
 from compiler.sim.operations import Dma, Kernel, Wait
-from compiler.sim.plan import Plan, is_npu
+from compiler.sim.plan_checks import plan_violations
 from compiler.sim.program import NpuOperator, Program
 from compiler.target.accelerators import Accelerator
 
@@ -23,12 +22,10 @@ RULES = (
     *("missing_wait", "block_dependency", "overlap"),
     *("plan_collision", "plan_alignment", "exposed_state"),
 )
-_KEEPS_BYTES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")  # their kernels allow the output to be the input
 
 
 def check(program: Program) -> list[Finding]:
-    findings = [Finding(rule, None, None, text) for plan in program.plans for rule, text in _plan_violations(plan)]
-    findings += (Finding("plan_collision", None, None, text) for text in _collisions_with_callers(program))
+    findings = [Finding(rule, None, None, text) for rule, text in plan_violations(program)]
     # After an operation with no defined effect, what the memories hold is anyone's guess, and is no longer followed.
     followed = {subgraph: Contents(program, plan) for subgraph, plan in enumerate(program.plans)}
     for npu in program.npu_operators:
@@ -70,37 +67,3 @@ def _stream_findings(npu: NpuOperator, accelerator: Accelerator, followed: dict[
             yield Finding(rule, npu.ordinal, operation.offset, message)
     if contents:
         yield from (Finding(rule, npu.ordinal, None, message) for rule, message in contents.at_end())
-
-
-def _collisions_with_callers(program: Program) -> Iterator[str]:
-    for number, plan in enumerate(program.plans):
-        for name, held in program.held_for_callers[number]:
-            for index in plan.lifetimes:
-                if max(held.start, plan.places[index].start) < min(held.stop, plan.places[index].stop):
-                    own = f"{plan.graph.tensors[index].name!r} of subgraph {number}"
-                    yield f"{own} shares arena bytes with {name!r}, which a caller still needs"
-
-
-def _plan_violations(plan: Plan) -> Violations:
-    """What NPU operators do to the tensors around them is checked byte by byte, with their streams."""
-    graph, places = plan.graph, plan.places
-    for index, place in places.items():
-        if place.start % 16:
-            yield "plan_alignment", f"{graph.tensors[index].name!r} is planned at {place.start}, no multiple of 16"
-    for index, (first, last) in plan.lifetimes.items():
-        if graph.tensors[index].is_variable and first < 0 and last < len(graph.operators):
-            cause = f"the state {graph.tensors[index].name!r} is planned, and counts as dead at operator {last}"
-            yield "exposed_state", f"{cause}, whose kernel may put its scratch there"
-
-    pairs = list(combinations([index for index, (first, _) in plan.lifetimes.items() if first < 0], 2))
-    for step, operator in enumerate(graph.operators):
-        if not is_npu(operator):
-            needed = [index for index, (first, last) in plan.lifetimes.items() if first < step <= last]
-            outputs = [index for index in operator.outputs if index in places]
-            if operator.type in _KEEPS_BYTES and operator.inputs:
-                outputs = [index for index in outputs if places[index] != places.get(operator.inputs[0])]
-            pairs += [(a, b) for a in outputs for b in needed if a != b] + list(combinations(outputs, 2))
-    for a, b in pairs:
-        if max(places[a].start, places[b].start) < min(places[a].stop, places[b].stop):
-            names = f"{graph.tensors[a].name!r} and {graph.tensors[b].name!r}"
-            yield "plan_collision", f"{names} share arena bytes while both are needed"

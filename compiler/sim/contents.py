@@ -29,7 +29,7 @@ class Contents:
         self._holes: dict[int, NDArray[np.bool_]] = {}  # several NPU operators may each write a part of one tensor
         self._npu: NpuOperator  # the one under way
         self._next_step = 0
-        self._sound: set[tuple[bytes, bytes | None, bytes | None]] = set()  # a form, with its weights and scales
+        self._verdicts: dict[tuple[bytes, bytes | None, bytes | None], list[tuple[str, str]]] = {}
         for index in plan.alive_after(BEFORE_FIRST):
             self._states_of(index)[:] = _COMPUTED
 
@@ -73,7 +73,7 @@ class Contents:
         source, destination = accesses.reads[0], accesses.written
         (from_states, from_values), (states, values) = self._arrays(source), self._arrays(destination)
         copied = from_states[source.start : source.stop]
-        states[destination.start : destination.stop] = np.where(copied == _INHERITED, _COMPUTED, copied)
+        states[destination.start : destination.stop] = copied + (copied == _INHERITED)  # which makes it computed
         values[destination.start : destination.stop] = from_values[source.start : source.stop]
 
     def compute(self, kernel: Kernel, accesses: Accesses) -> list[tuple[str, str]]:
@@ -86,17 +86,7 @@ class Contents:
                     )
                 else:
                     found.append(("unwritten_read", f"{missing:,} bytes of the {read} hold no value"))
-        table = kernel.activation.table
-        if table and (table.address - self._npu.regions[SHRAM].size_bytes + _TABLE_BYTES) % table.size_bytes:
-            cause = f"a table of {table.size_bytes:,} bytes must start at a multiple of that in the table banks"
-            found.append(("table", cause))
-        if kernel.weights or kernel.scales:
-            weights = self._known(accesses.streams[0]) if kernel.weights else None
-            scales = self._known(accesses.streams[bool(kernel.weights)]) if kernel.scales else None
-            if (key := (kernel.form, weights, scales)) not in self._sound:
-                found += (faults := list(self._stream_violations(kernel, weights, scales)))
-                if not faults:
-                    self._sound.add(key)
+        found += self._stream_violations(kernel, accesses)
         states = self._arrays(accesses.written)[0]
         if accesses.clobbered is not accesses.written:
             accesses.clobbered.fill(states, _UNWRITTEN)
@@ -106,8 +96,19 @@ class Contents:
             self._states[SHRAM_MEMORY][accelerator.table_address :] = _UNWRITTEN
         return found
 
-    def _stream_violations(self, kernel: Kernel, weights: bytes | None, scales: bytes | None) -> Violations:
+    def _stream_violations(self, kernel: Kernel, accesses: Accesses) -> list[tuple[str, str]]:
         """Streams that the model computes as it runs are left to the machine."""
+        found, table = [], kernel.activation.table
+        if table and (table.address - self._npu.regions[SHRAM].size_bytes + _TABLE_BYTES) % table.size_bytes:
+            cause = f"a table of {table.size_bytes:,} bytes must start at a multiple of that in the table banks"
+            found.append(("table", cause))
+        weights = self._known(accesses.streams[0]) if kernel.weights else None
+        scales = self._known(accesses.streams[bool(kernel.weights)]) if kernel.scales else None
+        if (key := (kernel.form, weights, scales)) not in self._verdicts:
+            self._verdicts[key] = list(self._malformed(kernel, weights, scales))
+        return found + self._verdicts[key]
+
+    def _malformed(self, kernel: Kernel, weights: bytes | None, scales: bytes | None) -> Violations:
         try:
             if weights is not None:
                 total = self._program.weight_cache.decode(weights, kernel.weight_order).largest_sum

@@ -7,7 +7,7 @@ from compiler.npu.isa import MAX_KERNEL_OPERATIONS, Op
 from compiler.records import entity
 from compiler.sim.accesses import Accesses, of_span
 from compiler.sim.addressing import FeatureMap, Span
-from compiler.sim.blocks import BlockOrder, Box
+from compiler.sim.block_order import safe_blockdep
 from compiler.sim.footprints import Footprint
 from compiler.sim.operations import SHRAM, Dma, Kernel, Wait
 from compiler.sim.program import Extent
@@ -70,29 +70,12 @@ class Pipeline:
         return self._accelerator.shares_table_banks and not kernel.activation.table
 
     def _safe_blockdep(self, kernel: Kernel, accesses: Accesses, earlier: _Issued) -> int:
-        """Job i may be fetched while the last BLOCKDEP − i blocks of the previous operation are unwritten."""
-        safe, previous, written = kernel.blockdep, earlier.operation, earlier.accesses.written
+        previous = earlier.operation
         assert isinstance(previous, Kernel)
         if previous.activation.table and self._takes_table_banks(kernel):
             return 0
-        if not written.overlaps_any(accesses.maps):
-            return safe
-        jobs, blocks = BlockOrder(kernel), BlockOrder(previous)
-        last_blocks: list[Footprint] = []  # the very last comes first
-        for i in range(safe):
-            if i >= safe:
-                break
-            reads = [self._of_box(operand, box) for operand, box in jobs.job(i)]
-            for j in range(min(safe - i, blocks.count) if written.overlaps_any(reads) else 0):
-                if j == len(last_blocks):
-                    last_blocks.append(self._of_box(previous.ofm, blocks.block(blocks.count - 1 - j)))
-                if last_blocks[j].overlaps_any(reads):
-                    safe = i + j
-                    break
-        return safe
-
-    def _of_box(self, operand: FeatureMap, box: Box) -> Footprint:
-        return Footprint("", operand.region, self._regions).with_pieces(operand.tiling().pieces(*box))
+        is_reader = earlier.accesses.written.overlaps_any(accesses.maps)
+        return safe_blockdep(kernel, previous, self._regions) if is_reader else kernel.blockdep
 
     def _overwritten_inputs(self, kernel: Kernel, accesses: Accesses) -> list[tuple[str, str]]:
         """An output may lie over an input only element for element, and only where each depends on that one alone."""

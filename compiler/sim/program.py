@@ -7,8 +7,8 @@ from typing import NamedTuple
 from compiler.errors import ModelError
 from compiler.npu.isa import Region
 from compiler.records import record
-from compiler.sim.commands import read_payload, refusal
 from compiler.sim.operations import SHRAM
+from compiler.sim.payload import read_payload, refusal
 from compiler.sim.plan import DRIVER_INPUTS, Plan, is_npu, read_plans
 from compiler.sim.stream import Stream, decode_stream
 from compiler.sim.weight_decoder import WeightCache

@@ -4,8 +4,8 @@ from itertools import pairwise
 
 from compiler.errors import ConfigError
 from compiler.records import record
-from compiler.sim.commands import read_payload
 from compiler.sim.parser import Forms
+from compiler.sim.payload import read_payload
 from compiler.sim.playback import Playback
 from compiler.sim.program import Program
 from compiler.sim.stream import decode_stream

@@ -11,7 +11,7 @@ from compiler.errors import InputError
 from compiler.memory.placing import make_plan
 from compiler.pipeline import compile_model
 from compiler.schedule.front import Scheduler
-from compiler.sim.commands import read_payload
+from compiler.sim.payload import read_payload
 from compiler.sim.stream import decode_stream
 from examples.builder import ModelBuilder
 from tests.compiling import U55_SIZES, compiled, make_config, on_npu, optimised_graph

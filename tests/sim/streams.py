@@ -8,8 +8,8 @@ import numpy as np
 from compiler.npu import isa
 from compiler.npu.isa import Op
 from compiler.sim.checks import check
-from compiler.sim.commands import read_payload
 from compiler.sim.parser import Commands
+from compiler.sim.payload import read_payload
 from compiler.sim.program import load_program
 from compiler.target.accelerators import ACCELERATORS
 from compiler.tflite.model import NPU_OPERATOR, OFFLINE_PLAN, Model, Operator, Subgraph, Tensor
