@@ -1,15 +1,13 @@
+# cython: infer_types=True
 """From a view and a format to addresses."""
 
-from dataclasses import replace
-
-from compiler.integers import ceil_div
 from compiler.ir.buffer import BRICK, Bricks
 from compiler.ir.tensor import DType
 from compiler.ir.view import View
 from compiler.npu.isa import Layout
-from compiler.records import record
 
-Triple = tuple[int, int, int]
+# The .pxd makes C variables of these, which it cannot do for imported names.
+_BRICK, _NHWC, _NHCWB16 = BRICK, Layout.NHWC, Layout.NHCWB16
 
 
 def is_addressable(view: View, written: bool) -> bool:
@@ -25,25 +23,27 @@ def is_addressable(view: View, written: bool) -> bool:
 
 def fits_bricks(view: View, bricks: Bricks, written: bool) -> bool:
     """Whether the NPU can still walk an addressable view once its tensor is stored in bricks."""
-    height, width, depth = view.shape
-    row = bricks.width * bricks.depth
-    x, channel = divmod(view.offset % row, bricks.depth)
-    if view.tensor.elements % row or channel % BRICK or channel + depth > bricks.depth:
+    (height, width, depth), (step_y, step_x, _) = view.shape, view.strides
+    columns, channels, offset = bricks.width, bricks.depth, view.offset
+    row = columns * channels
+    x, channel = offset % row // channels, offset % channels
+    if view.tensor.elements % row or channel % _BRICK or channel + depth > channels:
         return False
-    if written and depth % BRICK and channel + depth != bricks.depth:
+    if written and depth % _BRICK and channel + depth != channels:
         return False  # a write spoils the rest of its last brick
-    if width > 1 and (view.strides[1] != bricks.depth or x + width > bricks.width):
+    if width > 1 and (step_x != channels or x + width > columns):
         return False
-    return height == 1 or (view.strides[0] > 0 and view.strides[0] % row == 0)
+    return height == 1 or (step_y > 0 and step_y % row == 0)
 
 
 def stored_bytes(elements: int, dtype: DType, bricks: Bricks | None) -> int:
+    size = dtype.itemsize
     if bricks is None:
-        return elements * dtype.itemsize
-    return elements // bricks.depth * (bricks.depth + -bricks.depth % BRICK) * dtype.itemsize
+        return elements * size
+    channels = bricks.depth
+    return elements // channels * (channels + -channels % _BRICK) * size
 
 
-@record
 class RowWalk:
     """Row y of an operand lies within the `span` elements from `first + y * step`. If its rows do not go forward,
     the step is 0 and the span covers them all."""
@@ -52,66 +52,78 @@ class RowWalk:
     step: int
     span: int
 
-    @classmethod
-    def of(cls, view: View) -> "RowWalk":
-        step, first, span = max(view.strides[0], 0), view.offset, 1
-        for axis in range(step > 0, len(view.shape)):
-            reach = (view.shape[axis] - 1) * view.strides[axis]
-            first, span = first + reach * (reach < 0), span + abs(reach)
-        return cls(first, step, span)
+    @staticmethod
+    def of(view: View) -> "RowWalk":
+        return _row_walk(view)
 
 
-@record
 class FeatureMap:
-    """An operand as the NPU's registers describe it. Addresses and strides are in bytes."""
+    """An operand as the NPU's registers describe it. Addresses and strides are in bytes. Immutable."""
 
     region: int
     base: int
-    shape: Triple
+    shape: tuple[int, ...]  # height, width, depth
     dtype: DType
     layout: Layout
     stride_y: int
     stride_x: int
     stride_c: int  # from brick to brick, or from channel to channel
-    wrap: tuple[int, int] | None = None  # in a rolling buffer: the first row of the second tile, and its address
+    wrap: tuple[int, int] | None  # in a rolling buffer: the first row of the second tile, and its address
 
-    @classmethod
-    def in_ring(cls, view: View, bricks: Bricks | None, region: int, address: int, ring: int) -> "FeatureMap":
-        """As `locate`, where the tensor rolls through a buffer of `ring` elements."""
-        walk = RowWalk.of(view)
-        offset = view.offset - walk.first // ring * ring
-        place = cls.locate(view, bricks, region, address, offset)
-        rows = ceil_div(ring - walk.first % ring, walk.step) if walk.step else view.shape[0]
-        if rows >= view.shape[0]:
-            return place
-        wrapped = cls.locate(view, bricks, region, address, offset + rows * walk.step - ring)
-        return replace(place, wrap=(rows, wrapped.base))
-
-    @classmethod
-    def locate(
-        cls, view: View, bricks: Bricks | None, region: int, address: int, offset: int | None = None
-    ) -> "FeatureMap":
+    @staticmethod
+    def locate(view: View, bricks: Bricks | None, region: int, address: int) -> "FeatureMap":
         """Where a view lies if its tensor starts at `address`. An axis of length 1 gets its dense stride."""
-        height, width, depth = view.shape
-        shape, dtype, offset = (height, width, depth), view.tensor.dtype, view.offset if offset is None else offset
-        size = dtype.itemsize
-        if bricks is None:
-            step_x = view.strides[1] or depth
-            step_y = view.strides[0] or width * abs(step_x)
-            base = address + offset * size
-            return cls(region, base, shape, dtype, Layout.NHWC, step_y * size, step_x * size, size)
-        row = bricks.width * bricks.depth
-        y, (x, channel) = offset // row, divmod(offset % row, bricks.depth)
-        stride_x = BRICK * size
-        stride_c = bricks.width * stride_x
-        row_bytes = ceil_div(bricks.depth, BRICK) * stride_c
-        base = address + y * row_bytes + channel // BRICK * stride_c + x * stride_x
-        stride_y = (view.strides[0] // row or 1) * row_bytes
-        return cls(region, base, shape, dtype, Layout.NHCWB16, stride_y, stride_x, stride_c)
+        return _located(view, bricks, region, address, view.offset)
+
+    @staticmethod
+    def in_ring(view: View, bricks: Bricks | None, region: int, address: int, ring: int) -> "FeatureMap":
+        """As `locate`, where the tensor rolls through a buffer of `ring` elements."""
+        return _rolling(view, bricks, region, address, ring)
 
     def address(self, y: int, x: int, channel: int) -> int:
-        brick, lane = divmod(channel, BRICK) if self.layout == Layout.NHCWB16 else (0, channel)
+        brick, lane = divmod(channel, _BRICK) if self.layout is _NHCWB16 else (0, channel)
         row = self.base + y * self.stride_y
         if self.wrap and y >= self.wrap[0]:
             row = self.wrap[1] + (y - self.wrap[0]) * self.stride_y
         return row + x * self.stride_x + brick * self.stride_c + lane * self.dtype.itemsize
+
+
+def _row_walk(view: View) -> RowWalk:
+    walk = RowWalk.__new__(RowWalk)
+    walk.first, walk.step, walk.span = view.offset, max(view.strides[0], 0), 1
+    for axis in range(walk.step > 0, len(view.shape)):
+        size, stride = view.shape[axis], view.strides[axis]
+        reach = (size - 1) * stride
+        walk.first += min(reach, 0)
+        walk.span += abs(reach)
+    return walk
+
+
+def _rolling(view: View, bricks: Bricks | None, region: int, address: int, ring: int) -> FeatureMap:
+    walk, offset = _row_walk(view), view.offset
+    offset -= walk.first // ring * ring
+    place = _located(view, bricks, region, address, offset)
+    if walk.step:
+        rows = (ring - walk.first % ring + walk.step - 1) // walk.step
+        if rows < view.shape[0]:
+            place.wrap = rows, _located(view, bricks, region, address, offset + rows * walk.step - ring).base
+    return place
+
+
+def _located(view: View, bricks: Bricks | None, region: int, address: int, offset: int) -> FeatureMap:
+    place, size = FeatureMap.__new__(FeatureMap), view.dtype.itemsize
+    place.region, place.shape, place.dtype, place.wrap = region, view.shape, view.dtype, None
+    (_, width, depth), (step_y, step_x, _) = view.shape, view.strides
+    if bricks is None:
+        place.layout, place.base, place.stride_c = _NHWC, address + offset * size, size
+        place.stride_x = (step_x or depth) * size
+        place.stride_y = step_y * size or width * abs(place.stride_x)
+        return place
+    columns, channels = bricks.width, bricks.depth
+    row = columns * channels
+    place.layout, place.stride_x, place.stride_c = _NHCWB16, _BRICK * size, columns * _BRICK * size
+    row_bytes = (channels + _BRICK - 1) // _BRICK * place.stride_c
+    place.stride_y = (step_y // row or 1) * row_bytes
+    x, brick = offset % row // channels, offset % channels // _BRICK
+    place.base = address + offset // row * row_bytes + brick * place.stride_c + x * place.stride_x
+    return place

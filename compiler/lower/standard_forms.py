@@ -97,6 +97,15 @@ def _plain_bias(site: Site) -> bool:
     return not (bias and bias.quantisation and any(bias.quantisation.zero_points))
 
 
+def _bias_has_the_sums_scale(site: Site) -> bool:
+    """Only the uint8 kernels look, and allow twice as much."""
+    if site.output.dtype != UINT8 or (bias := site.optional_input(2)) is None:
+        return True
+    scales = bias.quantisation.scales if bias.quantisation else ()
+    product = site.scale(site.input()) * site.scale(site.input(1))
+    return len(scales) == 1 and abs(scales[0] - product) <= 0.01 * site.scale(site.output)
+
+
 def _asks_for_its_shape(site: Site) -> bool:
     """The lowering goes by the output, and the reference by what the operator asks for."""
     asked = site.integers(1).tolist() if len(site.operator.inputs) > 1 else list(site.option("newShape", None) or ())
@@ -114,9 +123,10 @@ def _squeezes_ones(site: Site) -> bool:
     return len(axes) <= len(shape) and all(-len(shape) <= axis < len(shape) and shape[axis] == 1 for axis in axes)
 
 
+_WEIGHTED = (_one_type, _plain_bias, _bias_has_the_sums_scale)
 _NONE, _VECTOR = _parameters(), _parameters(1)
 RULES: dict[str, tuple[Rule, ...]] = {
-    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), (_one_type, _plain_bias)),
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), _WEIGHTED),
     **dict.fromkeys(("ADD", "SUB", "MUL", "LOGISTIC", "TANH", "SOFTMAX", "RELU", "RELU6", "LEAKY_RELU"), (_one_type,)),
     **dict.fromkeys(("HARD_SWISH", "PRELU", "RSQRT"), (_int8,)),
     **dict.fromkeys(("MINIMUM", "MAXIMUM", "AVERAGE_POOL_2D", "MAX_POOL_2D"), (_NONE, _alike)),

@@ -38,6 +38,12 @@ def test_the_reference_takes_every_small_change_that_is_still_standard():
     assert refusals == []
 
 
+def test_the_reference_takes_a_standard_uint8_layer_whatever_its_bias():
+    builder = ModelBuilder("UINT8")
+    taken, refusals = trial([builder.build(builder.dense(builder.input((1, 4)), 2))])
+    assert taken["FULLY_CONNECTED"] and refusals == []
+
+
 def test_a_rule_that_asks_too_little_is_found_out():
     with patch.dict(RULES, SQUEEZE=()):
         assert trial(_models(_squeezed))[1]
