@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 
 from compiler.integers import round_up
 from compiler.ir.buffer import ALIGNMENT, BRICK
@@ -36,6 +37,7 @@ _WEIGHT_BYTES_PER_STEP = 4096  # take about as long to encode as a step to emit 
 _HUGE_STEPS = 2000
 # Each candidate that could win is emitted and timed, so those that are too close to tell apart count as one.
 _LEAST_GAIN, _LEAST_HUGE_GAIN, _LEAST_SAVING = 1.003, 1.035, 1.005
+_HALVINGS, _STEEP = 4, 1.15  # of steps in the front, across which the cycles fall by such a factor
 _NEAR_ENOUGH = 1.002  # of the fewest cycles: more SRAM is not tried beyond this
 _SMALLEST_STEP_BYTES = 128
 _LARGEST_STEP, _LARGEST_CACHE_STEP = 0.12, 1.0  # of the budget
@@ -82,11 +84,33 @@ class Scheduler:
         cuts = self._cuts
         cached = staging_region(self._target) == Region.FAST_SCRATCH
         found = list(self._with_cache(cuts) if cached else self._in_one_arena(cuts))
-        front = _unbeaten(sorted(found, key=lambda each: (each.sram_bytes, each.cycles)), 1)
+        front = _front_of(found)
         weight_steps = self._weight_bytes() // _WEIGHT_BYTES_PER_STEP
         if sum(each.steps + weight_steps for each in front) <= _SMALL_FRONT_STEPS:
             return [replace(each, least_cycles=0) for each in front]
-        return _thinned(front)
+        return _thinned(front if cached else self._filled_in(front))
+
+    def _filled_in(self, front: list[Candidate]) -> list[Candidate]:
+        """A rung of the ladder can miss by a few bytes what would save much time. So the largest steps of the front
+        are halved, with the arenas on either side."""
+        tried: dict[Candidate, int] = {}  # the highest budget below each one's
+
+        def gap(pair: tuple[Candidate, Candidate]) -> tuple[float, int]:
+            """Its area, and its middle."""
+            slow, fast = pair
+            low = max(slow.budget, tried.get(fast, 0))
+            is_open = slow.cycles > _STEEP * fast.cycles and low * _LEAST_SAVING < fast.budget
+            area = (slow.cycles / fast.cycles - 1) * (fast.budget - low) / fast.budget if is_open else 0
+            return area * (slow.steps < _HUGE_STEPS), (low + fast.budget) // 2 // ALIGNMENT * ALIGNMENT
+
+        for _ in range(_HALVINGS if len(front) > 1 else 0):
+            slow, fast = pair = max(pairwise(front), key=gap)
+            area, tried[fast] = gap(pair)
+            if not area:
+                break
+            arenas = [arena for arena in dict.fromkeys((slow.arena, fast.arena)) if arena.size_bytes() <= tried[fast]]
+            front = _front_of([*front, *(self._candidate(arena, tried[fast]) for arena in arenas)])
+        return front
 
     def _in_one_arena(self, cuts: Cuts) -> Iterator[Candidate]:
         floor, ceiling = cuts.least_bytes(), cuts.uncut_bytes
@@ -174,6 +198,10 @@ def _usual_homes(graph: Graph, storage: Mapping[Tensor, Storage], target: Target
     bricks = {home for home in storage.values() if home.bricks is not None and home.bricks.depth % BRICK == 0}
     homes = Homes(storage, bricks, (), (), target)
     return [homes.of(node) if isinstance(node, Operation) else 0 for node in graph.nodes]
+
+
+def _front_of(candidates: list[Candidate]) -> list[Candidate]:
+    return _unbeaten(sorted(candidates, key=lambda each: (each.sram_bytes, each.cycles)), 1)
 
 
 def _unbeaten(by_sram: list[Candidate], least_gain: float) -> list[Candidate]:

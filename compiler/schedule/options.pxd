@@ -3,8 +3,8 @@ from libc.stdint cimport int64_t
 
 from compiler.schedule.block_costs cimport BlockCosts, Shape
 
-cdef int64_t _BRICK
-cdef double _LEAST_WITH_MORE_FILLER, _LEAST_AT_TWICE_THE_LENGTH, _CYCLES_PER_BYTE
+cdef int64_t _BRICK, _ALIGNMENT
+cdef double _LEAST_WITH_MORE_FILLER, _LEAST_AT_TWICE_THE_LENGTH, _ESTIMATE_NOISE, _CYCLES_PER_BYTE
 
 @cython.final
 cdef class Option:
@@ -55,3 +55,6 @@ cdef class Layer:
 
     cdef tuple _upright_options(self, int64_t rows, int64_t homes)
     cdef _lying(self)
+
+@cython.locals(total=int64_t, least=int64_t, most=int64_t, size=int64_t)
+cdef tuple _evened(tuple estimates, int64_t count)

@@ -3,7 +3,7 @@
 
 from collections.abc import Hashable
 
-from compiler.ir.buffer import BRICK
+from compiler.ir.buffer import ALIGNMENT, BRICK
 from compiler.ir.graph import Graph
 from compiler.ir.operations import Operation
 from compiler.npu.blocks import Block, is_single_row, stream_lengths
@@ -17,11 +17,13 @@ from compiler.target.memories import Target
 
 # Of the size of the same weights with less filler. In a stream twice as long, real weights took 1.07 to 1.3 of it.
 _LEAST_WITH_MORE_FILLER, _LEAST_AT_TWICE_THE_LENGTH = 0.98, 1.05
+_ESTIMATE_NOISE = 0.04  # of a slice's size
 CYCLES_PER_FLASH_BYTE = 0.25  # the exchange rate between the model's size and its time
 KERNEL_COMMAND_BYTES = 90  # typical of the first slice of an operation
 SLICE_COMMAND_BYTES = 48  # of each further slice
 DMA_COMMAND_BYTES = 32
-_BRICK, _CYCLES_PER_BYTE = BRICK, CYCLES_PER_FLASH_BYTE  # as C variables
+# The .pxd makes C variables of these, which it cannot do for names that other modules share.
+_BRICK, _ALIGNMENT, _CYCLES_PER_BYTE = BRICK, ALIGNMENT, CYCLES_PER_FLASH_BYTE
 
 
 class Option:
@@ -164,7 +166,7 @@ class _Chooser:
     ) -> Option:
         port = self._staging_port if staged else self._flash_port
         bandwidth = self._staging_bandwidth if staged else self._flash_bandwidth
-        best, best_score = None, 0.0
+        best, best_score, whole_slices = None, 0.0, operation.ofm.view.shape[2] // slice_depth
         for each in orders.costs:
             if best is not None:  # most lose even if their weights are as small as could be, and then need no estimate
                 least = best.total_bytes * orders.least_growth
@@ -174,7 +176,7 @@ class _Chooser:
                 if each.best(rows, slice_depth, port, least / bandwidth, flash_cycles) is None or each.score >= to_beat:
                     continue
             option = Option.__new__(Option)
-            option._set_sizes(self.weights.estimate(operation, each.traversal, slice_depth))
+            option._set_sizes(_evened(self.weights.estimate(operation, each.traversal, slice_depth), whole_slices))
             size_bytes = option.total_bytes
             shape = each.best(rows, slice_depth, port, size_bytes / bandwidth, size_bytes / self._flash_bandwidth)
             score = each.score + _CYCLES_PER_BYTE * size_bytes
@@ -185,6 +187,19 @@ class _Chooser:
                 best, best_score = option, score
         assert best is not None
         return best
+
+
+def _evened(estimates: tuple[int, ...], count: int) -> tuple[int, ...]:
+    """The first `count` are of one depth. If they differ by no more than their noise, they count as equal: a slice that
+    seems a little larger than the one before would not fit the gap that that one leaves."""
+    total, least, most = 0, estimates[0], estimates[0]
+    for index in range(count):
+        size = estimates[index]
+        total, least, most = total + size, min(least, size), max(most, size)
+    mean = (2 * total // count + _ALIGNMENT) // (2 * _ALIGNMENT) * _ALIGNMENT
+    if least == most or max(most - mean, mean - least) > _ESTIMATE_NOISE * mean:
+        return estimates
+    return (mean,) * count + estimates[count:]
 
 
 def _fewest_cycles(options: tuple[Option, ...]) -> float:
