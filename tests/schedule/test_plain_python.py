@@ -33,7 +33,7 @@ from compiler.target.settings import read_config
 assert timeline.__file__.endswith(".py")
 config = read_config(overrides={"accelerator": sys.argv[1], "optimise": sys.argv[2], "verify": False}).config
 artifacts = compile_model(sys.stdin.buffer.read(), config).artifacts
-sys.stdout.buffer.write(artifacts["model.tflite"] + artifacts["performance.json"])
+sys.stdout.buffer.write(artifacts["model.tflite"] + artifacts["performance.json"] + artifacts["commands.txt"])
 """
 
 
@@ -49,4 +49,4 @@ def test_plain_python_plans_and_times_as_the_native_modules_do(accelerator, goal
     command = [sys.executable, "-c", WITHOUT_NATIVE_MODULES, accelerator, goal]
     plain = subprocess.run(command, input=source, stdout=subprocess.PIPE, check=True).stdout
     artifacts = compiled(source, accelerator=accelerator, optimise=goal, verify=False).result.artifacts
-    assert plain == artifacts["model.tflite"] + artifacts["performance.json"]
+    assert plain == artifacts["model.tflite"] + artifacts["performance.json"] + artifacts["commands.txt"]
