@@ -16,6 +16,8 @@ from compiler.npu.isa import Rounding
 
 MAX_WEIGHT_SUM = 127 << 16  # keeps the accumulator within 32 bits, or 40 for int16
 MAX_WIDE_FACTOR = 2.0**7  # the reference shifts a 64-bit sum no further left
+_MAX_WIDE_RESULT = 2.0**31 * (1 - 2.0**-13)  # a 16-bit multiplier is rounded
+MAX_WEIGHT, _WIDE_PEAK = 255, 1 << 16  # less their zero points
 _BIAS_BITS = 40
 _INT32_CODE = 2  # in the schema's TensorType
 
@@ -84,23 +86,48 @@ def sums_fit(site: Site) -> str | None:
     for int16 with an int64 bias."""
     weights = site.input(1)
     taps = weights.elements // weights.shape[_output_axis(site)]
-    if weights.is_constant and taps * 255 > MAX_WEIGHT_SUM and (fault := weight_sum_fault(centred_weights(site))):
+    if (
+        weights.is_constant
+        and taps * MAX_WEIGHT > MAX_WEIGHT_SUM
+        and (fault := weight_sum_fault(centred_weights(site)))
+    ):
         return fault
     return factor_fault(_largest_factor(site), MAX_WIDE_FACTOR if sums_in_64_bits(site) else MAX_FACTOR)
 
 
 def rescaling_cannot_wrap(site: Site) -> str | None:
-    """Where it rescales by 1 or more, no sum is so large that the reference, which shifts left in 32 bits, wraps."""
-    if _largest_factor(site) < 1 or sums_in_64_bits(site):
+    """No sum is so large that the reference wraps. It shifts left in 32 bits where it rescales by 1 or more, and it
+    keeps 32 bits of a rescaled 64-bit sum."""
+    if sums_in_64_bits(site):
+        weights = site.input(1)
+        gain = MAX_WEIGHT * (weights.elements // weights.shape[_output_axis(site)])
+        if not wrapping_fault(_largest_factor(site) * (gain * _WIDE_PEAK + int(np.abs(biases(site)).max()))):
+            return None  # as nearly always, and with no pass over the weights
+        return wrapping_fault(float((_largest_sums(site) * output_factors(site)).max()))
+    if _largest_factor(site) < 1:
         return None
-    weights, factors = site.input(1), output_factors(site)
+    sums = _largest_sums(site)
+    channels = zip(np.broadcast_to(output_factors(site), sums.shape).tolist(), sums.tolist(), strict=True)
+    return next(filter(None, (overflow_fault(factor, most) for factor, most in channels if factor >= 1)), None)
+
+
+def _largest_sums(site: Site) -> NDArray[np.int64]:
+    weights = site.input(1)
     if weights.is_constant:
         gains = np.abs(centred_weights(site)).reshape(len(biases(site)), -1).sum(1)
     else:
         gains = weights.shape[-1] * peak(site, weights)
-    sums = gains * peak(site, _source(site)) + np.abs(biases(site))
-    channels = zip(np.broadcast_to(factors, sums.shape).tolist(), sums.tolist(), strict=True)
-    return next(filter(None, (overflow_fault(factor, most) for factor, most in channels if factor >= 1)), None)
+    sums: NDArray[np.int64] = gains * peak(site, _source(site)) + np.abs(biases(site))
+    return sums
+
+
+def wrapping_fault(largest_result: float) -> str | None:
+    """Of a 64-bit sum, once rescaled."""
+    if largest_result < _MAX_WIDE_RESULT:
+        return None
+    return (
+        f"a result can reach {largest_result:.3g} and the reference wraps at 2^31: calibrate the output's range again"
+    )
 
 
 def weight_sum_fault(weights: NDArray[Any], limit: int = MAX_WEIGHT_SUM) -> str | None:

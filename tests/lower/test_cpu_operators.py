@@ -203,3 +203,21 @@ def test_a_concatenation_whose_rescaling_overflows_stays_on_the_cpu(part, joint,
     joined = builder.concatenate([builder.input(MAP, (part, 0)), builder.input(MAP, (joint, 0))], 3, (joint, 0))
     (reason,) = compiled(builder.build(joined)).reasons
     assert words in reason
+
+
+def _biased_layer(builder, x):
+    weights = builder.constant(np.ones((2, 600)), "INT8", (1.0, 0))
+    inputs = [x, weights, builder.constant([0, 490_000_000_000], "INT64", (1.0, 0))]
+    return builder.operator("FULLY_CONNECTED", inputs, builder.tensor((1, 2), (200.0, 0)), "FullyConnectedOptions")
+
+
+def _heavy_product(builder, x):
+    weights = builder.constant(np.full((600, 2), 127), "INT8", (1.0, 0))
+    return builder.operator("BATCH_MATMUL", [x, weights], builder.tensor((1, 2), (1.0, 0)), "BatchMatMulOptions")
+
+
+@pytest.mark.parametrize("make", [_biased_layer, _heavy_product])
+def test_a_64_bit_sum_that_the_reference_would_wrap_stays_on_the_cpu(make):
+    builder = ModelBuilder("INT16")
+    (reason,) = compiled(builder.build(make(builder, builder.input((1, 600), (1.0, 0))))).reasons
+    assert "wraps at 2^31" in reason

@@ -13,7 +13,15 @@ from compiler.ir.tensor import INT8, INT16, INT32, limits
 from compiler.ir.view import View
 from compiler.lower import wide_weights
 from compiler.lower.constraints import not_empty, of_types, symmetric_int16
-from compiler.lower.filters import MAX_WIDE_FACTOR, output_factors, output_scales, weight_sum_fault
+from compiler.lower.elementwise import peak
+from compiler.lower.filters import (
+    MAX_WEIGHT,
+    MAX_WIDE_FACTOR,
+    output_factors,
+    output_scales,
+    weight_sum_fault,
+    wrapping_fault,
+)
 from compiler.lower.matrices import OutputStage, batch_axes, by_constant, with_dense_rows
 from compiler.lower.pointwise import copy
 from compiler.lower.scaling import MAX_FACTOR, factor_fault
@@ -22,7 +30,6 @@ from compiler.lower.variable_matrices import by_variable
 from compiler.npu.isa import Rounding
 
 _TYPES = ((INT8, INT8, INT8), (INT8, INT8, INT32), (INT16, INT8, INT16), (INT16, INT16, INT16))
-_MAX_WEIGHT = 255
 
 
 def _transposed(view: View) -> View:
@@ -105,7 +112,7 @@ def sums_fit(site: Site) -> str | None:
         return f"it sums {depth} products of variables and the limit is {MAX_EXTENT}: split the layer"
     if weights is None:
         return None
-    if np.abs(weights).max() > _MAX_WEIGHT:
+    if np.abs(weights).max() > MAX_WEIGHT:
         return weight_sum_fault(wide_weights.halves(weights).reshape(-1, depth), wide_weights.MAX_HALF_SUM)
     return weight_sum_fault(weights.reshape(-1, depth))
 
@@ -115,11 +122,19 @@ def factor_fits(site: Site) -> str | None:
     if site.output.dtype == INT32:
         return None
     factor, weights = float(output_factors(site)[0]), _all_weights(site)
-    if weights is not None and np.abs(weights).max() > _MAX_WEIGHT:
+    if weights is not None and np.abs(weights).max() > MAX_WEIGHT:
         scale = _wide_scale(site)
         if not scale.multiplier or not wide_weights.MIN_SHIFT <= scale.shift <= wide_weights.MAX_SHIFT:
             return f"it rescales by {factor:.3g} and the limits are 2^-28 and 1/4: calibrate the output's range again"
     return factor_fault(factor, MAX_WIDE_FACTOR if site.output.dtype == INT16 else MAX_FACTOR)
+
+
+def wide_result_fits(site: Site) -> str | None:
+    """For int16, no rescaled sum passes 32 bits, where the reference wraps."""
+    if site.output.dtype != INT16 or (weights := _all_weights(site)) is None:
+        return None
+    largest_sum = int(np.abs(weights).sum(-1).max()) * peak(site, _arranged(site)[0].view.tensor)
+    return wrapping_fault(largest_sum * float(output_factors(site)[0]))
 
 
 def _wide_scale(site: Site) -> Scale:
@@ -151,7 +166,7 @@ def lower_matmul(site: Site) -> Iterator[Node]:
     yield from nodes
     if weights is None:
         yield from by_variable(site, left, right, result, stage)
-    elif np.abs(weights).max() > _MAX_WEIGHT:
+    elif np.abs(weights).max() > MAX_WEIGHT:
         rows = left.view.broadcast((*output.shape[:-1], left.view.shape[-1]))
         yield from wide_weights.by_wide_constant(site, rows, weights, result.view, _wide_scale(site))
     else:
@@ -160,5 +175,6 @@ def lower_matmul(site: Site) -> Iterator[Node]:
         yield copy(site, result.view, output)
 
 
-_CONSTRAINTS = (of_types(INT8, INT16, INT32), types_match, not_empty, one_scale, symmetric_int16, sums_fit, factor_fits)
+_TYPED = (of_types(INT8, INT16, INT32), types_match, not_empty, one_scale, symmetric_int16)
+_CONSTRAINTS = (*_TYPED, sums_fit, factor_fits, wide_result_fits)
 LOWERINGS = (Lowering(("BATCH_MATMUL",), _CONSTRAINTS, lower_matmul, (0, 1)),)
