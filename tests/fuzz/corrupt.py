@@ -105,8 +105,9 @@ def served():
         family.difference_update(lost)
         return kind, particulars, time.monotonic() - started
 
-    limits = {"JOB_SECONDS": CPU_SECONDS, "JOB_MEMORY": MEMORY_BYTES, "JOB_TRIES": 1, "UPLOAD_RATE": 0}
-    variables = {f"MICROKILN_{name}": str(value) for name, value in limits.items()} | {"MICROKILN_STORE": ""}
+    settings = {"JOB_SECONDS": CPU_SECONDS, "JOB_MEMORY": MEMORY_BYTES, "JOB_TRIES": 1, "UPLOAD_RATE": 0}
+    limits |= {"LOG_LEVEL": "warning", "STORE": ""}
+    variables = {f"MICROKILN_{name}": str(value) for name, value in settings.items()}
     with (
         tempfile.TemporaryDirectory() as folder,
         server(folder, **variables) as (process, url),
