@@ -1,6 +1,8 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from compiler.ir.feature_map cimport FeatureMap
+
 cdef int64_t _BRICK
 
 @cython.final
@@ -23,6 +25,7 @@ cdef class Footprint:
     cdef bint _in_bricks
     cdef readonly list whole
 
+    cdef _read(self, FeatureMap place)
     cpdef list box(self, int64_t y, int64_t x, int64_t channel, int64_t height, int64_t width, int64_t depth)
 
     @cython.locals(tile=Bytes)

@@ -46,11 +46,14 @@ class Footprint:
     """Of one operand."""
 
     def __init__(self, place: FeatureMap) -> None:
+        self._read(place)
+        self.whole = self.box(0, 0, 0, self.height, self.width, self.depth)
+
+    def _read(self, place: FeatureMap) -> None:
         self.height, self.width, self.depth = place.shape
         self._region, self._base, self._in_bricks = place.region, place.base, place.layout is _NHCWB16
         self._stride_y, self._stride_x, self._stride_c = place.stride_y, place.stride_x, place.stride_c
         self._wrap_row, self._wrap_base = place.wrap or (self.height, 0)
-        self.whole = self.box(0, 0, 0, self.height, self.width, self.depth)
 
     def box(self, y: int, x: int, channel: int, height: int, width: int, depth: int) -> list[Bytes]:
         """In whole bricks, with one entry for each tile."""

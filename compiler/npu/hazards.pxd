@@ -30,7 +30,9 @@ cdef class _Blocks:
 
 @cython.final
 cdef class Hazards:
-    cdef object _max_dmas, _shares_table_banks, _table_banks
+    cdef int64_t _max_dmas
+    cdef bint _shares_table_banks
+    cdef Bytes _table_banks
     cdef list _kernels, _dmas
     cdef _Blocks _previous
     cdef readonly int64_t block_dependency

@@ -8,6 +8,7 @@ from compiler.npu.isa import MAX_BLOCKDEP, MAX_KERNEL_OPERATIONS, SHRAM_DMA_REGI
 from compiler.target.accelerators import BANK_BYTES, TABLE_BANKS, Accelerator
 
 _MAX_BLOCKDEP = MAX_BLOCKDEP  # the .pxd makes a C variable of it, which it cannot do for an imported name
+_DMA_WAIT, _KERNEL_WAIT = Op.DMA_WAIT, Op.KERNEL_WAIT  # slow to look up each time
 
 
 class _Running:
@@ -88,16 +89,19 @@ class Hazards:
         if isinstance(command, DmaCommand):
             issued = _Running([_of_span(command.source)], [_of_span(command.target)])
             _make_room(self._dmas, self._max_dmas)
-            _wait_for(Op.DMA_WAIT, self._dmas, issued, waits)
-            _wait_for(Op.KERNEL_WAIT, self._kernels, issued, waits)
+            _wait_for(_DMA_WAIT, self._dmas, issued, waits)
+            _wait_for(_KERNEL_WAIT, self._kernels, issued, waits)
             self._dmas.append(issued)
             return waits
         blocks = _Blocks(command)
-        spans = [_of_span(span) for span in (command.scales, command.weights, command.table) if span]
+        reads = blocks.inputs.copy()
+        for span in (command.scales, command.weights, command.table):
+            if span is not None:
+                reads.append(_of_span(span))
         spoils_table = self._shares_table_banks and not command.table
-        issued = _Running(blocks.inputs + spans, blocks.ofm.whole + [self._table_banks] * spoils_table)
+        issued = _Running(reads, [*blocks.ofm.whole, self._table_banks] if spoils_table else blocks.ofm.whole)
         _make_room(self._kernels, MAX_KERNEL_OPERATIONS)
-        _wait_for(Op.DMA_WAIT, self._dmas, issued, waits)
+        _wait_for(_DMA_WAIT, self._dmas, issued, waits)
         self._kernels.append(issued)
         # Kernel operations run in order, so among them only BLOCKDEP is needed.
         previous, self._previous = self._previous, blocks

@@ -69,14 +69,15 @@ def emit_stream(commands: Sequence[Command], npu: Accelerator) -> bytes:
 
 def _set_kernel(out: RegisterWriter, command: KernelCommand, npu: Accelerator) -> None:
     operation, block, ifm, ofm = command.operation, command.block, command.ifm, command.ofm
+    kind, has_filters, traversal = operation.kind, operation.filters is not None, block.traversal
     _set_feature_map(out, _IFM, ifm, operation.ifm.zero_point)
     out.set("IFM_PRECISION", ifm_precision(ifm.dtype, ifm.layout, operation.input_scaling))
     out.set("IFM_DEPTH_M1", ifm.shape[2])
     out.set("IFM_UPSCALE", _NOT_UPSCALED)
-    global_scale = operation.filters is None and operation.kind not in _UNSCALED
+    global_scale = not has_filters and kind not in _UNSCALED
     _set_feature_map(out, _OFM, ofm, operation.ofm.zero_point)
     out.set("OFM_PRECISION", ofm_precision(ofm.dtype, ofm.layout, global_scale, operation.rounding))
-    (height, width, depth), shram = ofm.shape, Shram(operation, block.traversal, npu)
+    (height, width, depth), shram = ofm.shape, Shram(operation, traversal, npu)
     down, across, deep = block.height, block.width, block.depth
     out.set("OFM_HEIGHT_M1", height)
     out.set("OFM_BLK_HEIGHT_M1", down)
@@ -89,17 +90,17 @@ def _set_kernel(out: RegisterWriter, command: KernelCommand, npu: Accelerator) -
     out.set("ACC_FORMAT", _ACCUMULATORS[has_wide_accumulators(operation)])
     _set_activation(out, command, npu)
 
-    if not operation.kind.is_elementwise:
-        _set_window(out, operation, block.traversal)
+    if not kind.is_elementwise:
+        _set_window(out, operation, traversal)
     if weights := command.weights:
         _set_address(out, "WEIGHT_REGION", "WEIGHT_BASE", weights)
         out.set("WEIGHT_LENGTH", weights.length)
     if scales := command.scales:
         _set_address(out, "SCALE_REGION", "SCALE_BASE", scales)
         out.set("SCALE_LENGTH", scales.length)
-    if operation.filters is None:
+    if not has_filters:
         out.set("OFM_SCALE", operation.scale.multiplier, operation.scale.shift)
-    if operation.kind in _ADDING:
+    if kind in _ADDING:
         out.set("OPA_SCALE", operation.input_scale.multiplier, operation.input_scale.shift)
         both = operation.input_scaling == InputScaling.BOTH_16_BIT
         out.set("OPB_SCALE", (operation.b_multiplier or operation.input_scale.multiplier) if both else 0)

@@ -4,6 +4,8 @@ from libc.stdint cimport int64_t
 from compiler.sim.reach cimport Reach
 
 cdef int64_t _CMD1, _STOP
+cdef dict _PLAIN, _FORM_NUMBERS, _OPS, _MODES, _PARAM_COUNTS
+cdef list _ELEMENT_TYPES
 
 @cython.final
 cdef class Commands:

@@ -27,6 +27,7 @@ from compiler.target.accelerators import Accelerator
 # Looking a member up in its enum is slow.
 _CMD1, _STOP, _IRQ, _POOL, _ELEMENTWISE = isa.CMD1, Op.STOP, Op.IRQ, Op.POOL, Op.ELEMENTWISE
 _DMA_START, _PMU_MASK, _NHCWB16 = Op.DMA_START, Op.PMU_MASK, isa.Layout.NHCWB16
+_PLAIN, _FORM_NUMBERS = PLAIN_REGISTERS, FORM_REGISTERS  # the .pxd cannot type an imported name
 _OPS: dict[int, Op] = dict(zip(Op, Op, strict=True))
 _MODES: dict[Op, tuple[PoolMode | ElementwiseMode | None, ...]] = {  # of the kernel operations, by parameter
     Op.CONV: (None,),
@@ -127,7 +128,7 @@ class Parser:
 
     def _write(self, code: int, param: int, payload: int) -> bool:
         """False if the command is no register write."""
-        if (plain := PLAIN_REGISTERS.get(code)) is not None:
+        if (plain := _PLAIN.get(code)) is not None:
             name, param_bits, payload_bits = plain
             if not (param >> param_bits or payload >> payload_bits):
                 self._set(name, param << 32 | payload if payload_bits else param)
@@ -142,7 +143,7 @@ class Parser:
 
     def _set(self, name: str, value: int) -> None:
         self._registers[name] = value
-        if (number := FORM_REGISTERS.get(name, -1)) >= 0:
+        if (number := _FORM_NUMBERS.get(name, -1)) >= 0:
             self._form[number] = value
 
     def _play(self, code: int, param: int) -> None:
