@@ -106,7 +106,7 @@ def served():
         return kind, particulars, time.monotonic() - started
 
     settings = {"JOB_SECONDS": CPU_SECONDS, "JOB_MEMORY": MEMORY_BYTES, "JOB_TRIES": 1, "UPLOAD_RATE": 0}
-    limits |= {"LOG_LEVEL": "warning", "STORE": ""}
+    settings |= {"LOG_LEVEL": "warning", "STORE": ""}
     variables = {f"MICROKILN_{name}": str(value) for name, value in settings.items()}
     with (
         tempfile.TemporaryDirectory() as folder,
