@@ -17,7 +17,7 @@ FLAGS = ["-O1", "-g0", "-ffp-contract=off"]
 # The weight codec's loops repay a longer build.
 CODEC_FLAGS = [*FLAGS, "-O2"]
 # Verification's loops over whole tensors must be vectorised.
-VECTORISED = {"compiler.sim.arithmetic", "compiler.sim.taps", "compiler.reference.loops"}
+VECTORISED = {"compiler.sim.arithmetic", "compiler.sim.taps", "compiler.sim.transfer", "compiler.reference.loops"}
 
 
 def extensions():

@@ -1,6 +1,6 @@
-"""Where a feature map's elements lie. Every box of a map is a few strided pieces, which NumPy can view in place."""
+"""Where a feature map's elements lie. Every box of a map is a few strided pieces."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from compiler.records import record
 from compiler.sim.pieces import BRICK, Axes, Shape, Tiling
+from compiler.sim.transfer import Transfer
 
-__all__ = ["BRICK", "LIMITS", "Bytes", "FeatureMap", "Piece", "Shape", "Span"]
+__all__ = ["BRICK", "LIMITS", "Bytes", "FeatureMap", "Operand", "Piece", "Shape", "Span"]
 
 Bytes = NDArray[np.uint8]
+Operand = tuple[Transfer, memoryview]  # a feature map, and the bytes of its region
 LIMITS = {
     np.dtype(f"{kind}{size}"): (low, low + 256**size - 1)
     for size in (1, 2, 4)
@@ -39,22 +41,6 @@ class Piece(NamedTuple):
         return values[y : y + rows, x : x + columns, c : c + bricks * lanes].reshape(self.shape)
 
 
-class _Move(NamedTuple):
-    """A piece, with each brick or pixel as one item, as NumPy is slow along short axes. It checks all bounds."""
-
-    shape: Shape
-    item: np.dtype[np.void]
-    address: int
-    strides: Shape
-    dense_address: int
-    dense_strides: Shape
-
-
-@lru_cache(maxsize=1024)
-def _item(size_bytes: int) -> np.dtype[np.void]:
-    return np.dtype((np.void, size_bytes))
-
-
 @record
 class FeatureMap:
     region: int
@@ -79,51 +65,25 @@ class FeatureMap:
     def pieces(self) -> tuple[Piece, ...]:
         return tuple(map(Piece._make, self.tiling().pieces((0, 0, 0), self.shape)))
 
-    @cached_property
-    def spare_lanes(self) -> tuple[Piece, ...]:
-        """The unused channels of the last brick, which a write may overwrite."""
+    def transfer(self, broadcast_to: Shape | None = None) -> Transfer:
+        """Its `read` repeats each axis of length 1, if it is given a shape to fill."""
+        pieces, shape = self.tiling().pieces((0, 0, 0), self.shape), broadcast_to or self.shape
+        for own, size, axis in zip(self.shape, shape, (0, 1, 3), strict=True) if shape != self.shape else ():
+            if own < size:
+                pieces = [
+                    (origin, address, _with(sizes, axis, size), _with(strides, axis, 0))
+                    for origin, address, sizes, strides in pieces
+                ]
+        return Transfer(pieces, shape[2], self.dtype.itemsize, self.dtype.kind == "i", self.zero_point)
+
+    def spare_lanes(self) -> Transfer | None:
+        """The unused channels of the last brick. It writes the same elements into every pixel."""
         height, width, depth = self.shape
-        spare = -depth % BRICK if self.is_bricked else 0
-        return tuple(map(Piece._make, self.tiling().pieces((0, 0, depth), (height, width, spare)))) if spare else ()
+        if not (self.is_bricked and depth % BRICK):
+            return None
+        pieces = self.tiling().pieces((0, 0, depth), (height, width, -depth % BRICK))
+        return Transfer([((0, 0, 0), *piece[1:]) for piece in pieces], 0, self.dtype.itemsize, False, 0)
 
-    @cached_property
-    def _moves(self) -> list[_Move]:
-        (_, width, depth), size = self.shape, self.dtype.itemsize
-        dense = width * depth * size, depth * size, BRICK * size
-        return [
-            _Move(
-                shape[:3], _item(shape[3] * size), address, strides[:3], y * dense[0] + x * dense[1] + c * size, dense
-            )
-            for (y, x, c), address, shape, strides in self.pieces
-        ]
 
-    @cached_property
-    def _in_place(self) -> tuple[int, Shape] | None:
-        """The address and strides of a map whose rows are each contiguous."""
-        _, address, (_, columns, bricks, lanes), (y, x, brick, size) = self.pieces[0]
-        is_dense = (bricks == 1 or brick == lanes * size) and (columns == 1 or x == bricks * lanes * size)
-        return (address, (y, x, size)) if is_dense and len(self.pieces) == 1 else None
-
-    def load(self, memory: Bytes) -> NDArray[Any]:
-        """The stored values. The result may be a view of `memory`."""
-        if place := self._in_place:
-            return np.ndarray(self.shape, self.dtype, memory, *place)
-        values = np.empty(self.shape, self.dtype)
-        for shape, item, address, strides, dense_address, dense_strides in self._moves:
-            stored = np.ndarray(shape, item, memory, address, strides)
-            np.ndarray(shape, item, values, dense_address, dense_strides)[...] = stored
-        return values
-
-    def store(self, memory: Bytes, values: NDArray[Any]) -> None:
-        if place := self._in_place:
-            np.ndarray(self.shape, self.dtype, memory, *place)[...] = values
-            return
-        values = np.ascontiguousarray(values, self.dtype)
-        for shape, item, address, strides, dense_address, dense_strides in self._moves:
-            dense = np.ndarray(shape, item, values, dense_address, dense_strides)
-            np.ndarray(shape, item, memory, address, strides)[...] = dense
-
-    def spoil_spare_lanes(self, memory: Bytes, noise: Bytes) -> None:
-        for _, address, shape, strides in self.spare_lanes:
-            item = _item(shape[3] * strides[3])
-            np.ndarray(shape[:3], item, memory, address, strides[:3])[...] = np.ndarray((), item, noise)
+def _with(axes: Axes, axis: int, value: int) -> Any:
+    return (*axes[:axis], value, *axes[axis + 1 :])

@@ -12,6 +12,8 @@ from compiler.npu.isa import Rounding
 
 _DOUBLE, _TRUNCATE = int(Rounding.DOUBLE), int(Rounding.TRUNCATE)
 _LIMB_MASK = (1 << 30) - 1
+_INT32_MAX = (1 << 31) - 1
+_LEAST_RUN = 48  # elements
 _ONE = 1  # 64 bits wide in C, which a literal is not
 
 # The logistic function at steps of 1/24, in units of 2^-16. TFLite's int16 kernels, which the hardware is taken to
@@ -71,63 +73,72 @@ class Scaler:
 
     def __init__(self, records: memoryview, rounding: int, reach: int, accumulator_bits: int) -> None:
         """`records` has a bias, a multiplier and a shift for each channel. No sum is larger in size than `reach`."""
-        self.depth, self.rounding = len(records) // 3, rounding
+        self.records, self.rounding = records, rounding
         self.wrap = 1 << (accumulator_bits - 1) if reach >> (accumulator_bits - 1) else 0
-        self.is_short = self.wrap == 0
-        self.terms = memoryview(array("q", bytes(8 * 5 * self.depth)))
-        self._lay_out(records, reach)
+        depth = len(records) // 3
+        self.run_length = depth * -(-_LEAST_RUN // depth)
+        self.terms = memoryview(array("q", bytes(8 * 5 * self.run_length)))
+        self.is_short = not self.wrap and self._lay_out(reach)
 
-    def _lay_out(self, records: memoryview, reach: int) -> None:
-        """After each record, what is added to a product before it is shifted, and how much more if it is negative."""
-        for channel in range(self.depth):
-            bias, multiplier, shift = records[3 * channel], records[3 * channel + 1], records[3 * channel + 2]
-            nudge = if_negative = 0
-            if shift > 61 or reach + max(bias, -bias) > (_ONE << 62) // max(multiplier, 1):
-                self.is_short = False
-            elif self.rounding == _TRUNCATE:
-                if_negative = (_ONE << shift) - 1
+    def _lay_out(self, reach: int) -> bool:
+        """The terms of the short way, for a run through the channels. False if a product could outgrow 64 bits, or a
+        result 32."""
+        records, terms, length = self.records, self.terms, self.run_length
+        for i in range(length):
+            at = 3 * (i % (len(records) // 3))
+            bias, multiplier, shift = records[at], records[at + 1], records[at + 2]
+            largest = reach + max(bias, -bias)
+            if shift > 61 or largest > (_ONE << min(62, 30 + shift)) // max(multiplier, 1):
+                return False
+            nudge, if_negative = _ONE << shift >> 1, 0
+            if self.rounding == _TRUNCATE:
+                nudge, if_negative = 0, (_ONE << shift) - 1
             elif self.rounding == _DOUBLE and shift > 31:
-                nudge, if_negative = (_ONE << (shift - 1)) + (_ONE << 30), -(_ONE << 31)
-            else:
-                nudge = _ONE << shift >> 1
-            at = 5 * channel
-            self.terms[at], self.terms[at + 1], self.terms[at + 2] = bias, multiplier, shift
-            self.terms[at + 3], self.terms[at + 4] = nudge, if_negative
+                nudge, if_negative = nudge + (_ONE << 30), -(_ONE << 31)
+            terms[5 * i], terms[5 * i + 1], terms[5 * i + 2] = multiplier, bias * multiplier + nudge, shift
+            terms[5 * i + 3], terms[5 * i + 4] = bias, if_negative
+        return True
 
     def run(self, sums: Any, results: memoryview, low: int, high: int, offset: int) -> None:
         """`sums` is a memoryview of float32, int32 or int64. `offset` is added after the clamp."""
         if sums.format == "f":
             floats = sums
-            _scale_sums(self, floats, results, low, high, offset)
+            _scale_sums(self, floats, results, low >= 0)
         elif sums.itemsize == 4:
             words = sums
-            _scale_sums(self, words, results, low, high, offset)
+            _scale_sums(self, words, results, low >= 0)
         else:
             longs = sums
-            _scale_sums(self, longs, results, low, high, offset)
+            _scale_sums(self, longs, results, low >= 0)
+        for i in range(len(results)):
+            results[i] = min(max(results[i], low), high) + offset
 
 
-def _scale_sums(scaler: Scaler, sums: memoryview, results: memoryview, low: int, high: int, offset: int) -> None:
-    terms, depth, wrap = scaler.terms, scaler.depth, scaler.wrap
-    if len(results) != len(sums) or len(sums) % depth:
-        raise IndexError("the sums do not fit the channels or the results")
-    for pixel in range(len(sums) // depth):
-        first = pixel * depth
-        if scaler.is_short:  # every product and its nudge fit in 64 bits
-            for channel in range(depth):
-                at = 5 * channel
-                value = int(sums[first + channel])
-                value += terms[at]
-                value = (value * terms[at + 1] + terms[at + 3] + (value >> 63 & terms[at + 4])) >> terms[at + 2]
-                results[first + channel] = min(max(value, low), high) + offset
-        else:
-            for channel in range(depth):
-                at = 5 * channel
-                value = int(sums[first + channel])
-                if wrap:
-                    value = ((value + wrap) & (2 * wrap - 1)) - wrap
-                value = scale(value + terms[at], terms[at + 1], terms[at + 2], scaler.rounding)
-                results[first + channel] = min(max(value, low), high) + offset
+def _scale_sums(scaler: Scaler, sums: memoryview, results: memoryview, is_rectified: bool) -> None:
+    """Saturates to int32. If `is_rectified`, a negative result may come out as any other that is not above 0."""
+    terms, records, wrap, count = scaler.terms, scaler.records, scaler.wrap, len(sums)
+    if len(results) != count:
+        raise IndexError("the sums do not fit the results")
+    if not scaler.is_short:
+        at = 0
+        for i in range(count):
+            value = int(sums[i])
+            if wrap:
+                value = ((value + wrap) & (2 * wrap - 1)) - wrap
+            value = scale(value + records[at], records[at + 1], records[at + 2], scaler.rounding)
+            results[i] = min(max(value, -_INT32_MAX - 1), _INT32_MAX)
+            at = at + 3 if at + 6 <= len(records) else 0
+        return
+    first = 0
+    while first < count:
+        length = min(scaler.run_length, count - first)
+        for i in range(length):
+            value = int(sums[first + i])
+            product = value * terms[5 * i] + terms[5 * i + 1]
+            if not is_rectified:
+                product += (value + terms[5 * i + 3]) >> 63 & terms[5 * i + 4]
+            results[first + i] = product >> terms[5 * i + 2]
+        first += length
 
 
 def look_up(values: memoryview, table: memoryview) -> None:

@@ -6,41 +6,53 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.npu.isa import ElementwiseMode, InputScaling
+from compiler.sim.addressing import Operand
 from compiler.sim.arithmetic import scale_each
 from compiler.sim.operations import Kernel
+from compiler.sim.workspace import Workspace
 
 Integers = NDArray[np.signedinteger[Any]]
 _SCALED_AT_OUTPUT = (ElementwiseMode.MUL, ElementwiseMode.ADD, ElementwiseMode.SUB, ElementwiseMode.ABS)
 _SUMS = (ElementwiseMode.ADD, ElementwiseMode.SUB)
+_FUNCTIONS: dict[object, np.ufunc] = {
+    ElementwiseMode.MUL: np.multiply,
+    ElementwiseMode.ADD: np.add,
+    ElementwiseMode.SUB: np.subtract,
+    ElementwiseMode.MIN: np.minimum,
+    ElementwiseMode.MAX: np.maximum,
+}
 _ANY_SIZE = 1 << 62
 
 
 class Elementwise:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, rows: int, workspace: Workspace) -> None:
+        """A band has at most so many rows."""
         self._kernel, self._is_32_bit = kernel, kernel.ifm.dtype.itemsize == 4
         multiplier, shift = kernel.ofm_scale or (1, 0)
         self._scale = 1 if self._is_32_bit else multiplier, shift
         self.output_scale = self._scale if kernel.mode in _SCALED_AT_OUTPUT else (1, 0)
+        self._function, self._scales_operands = (
+            _FUNCTIONS.get(kernel.mode),
+            kernel.mode in _SUMS and not self._is_32_bit,
+        )
         self._lift = 20 if kernel.ifm.dtype.itemsize == 1 else 15
         a, b = kernel.ifm.reach, kernel.ifm2.reach if kernel.ifm2 else abs(kernel.scalar or 0)
         self.reach = self._reach(*((b, a) if kernel.swap_operands else (a, b)))
-        self._dtype = np.int32 if max(self.reach, a, b) < 1 << 31 else np.int64
+        self._needs_64_bits = self.reach >= 1 << 31
+        self._pitch = kernel.ofm.shape[1] * kernel.ofm.shape[2]
+        self._scratch = [workspace.scratch(role, np.int32, rows * self._pitch) for role in ("inputs", "inputs 2")]
 
-    def sums(self, ifm: NDArray[Any], ifm2: NDArray[Any] | None, top: int, rows: int) -> Integers:
-        """Flat, for these rows of the OFM."""
-        kernel = self._kernel
-        a = self._centred(ifm[top : top + rows], kernel.ifm.zero_point)
-        if kernel.ifm2 and ifm2 is not None:
-            b = self._centred(ifm2[top : top + rows] if len(ifm2) > 1 else ifm2, kernel.ifm2.zero_point)
-        else:
-            b = np.array(kernel.scalar or 0, self._dtype, ndmin=3)
-        return (self._combine(b, a) if kernel.swap_operands else self._combine(a, b)).ravel()
-
-    def _centred(self, stored: NDArray[Any], zero_point: int) -> Integers:
-        values: Integers = stored.astype(self._dtype, order="C")
-        if zero_point:
-            values -= zero_point
-        return values
+    def sums(self, operands: list[Operand], top: int, rows: int) -> memoryview:
+        """For these rows of the OFM."""
+        kernel, (first, second), count = self._kernel, self._scratch, rows * self._pitch
+        for (transfer, memory), scratch in zip(operands, self._scratch, strict=False):
+            transfer.read(memory, top, rows, scratch.view, 0, self._pitch)
+        a, b = first.array[:count], second.array[:count]
+        if not kernel.ifm2:
+            b.fill(kernel.scalar or 0)
+        if self._needs_64_bits:
+            a, b = a.astype(np.int64), b.astype(np.int64)
+        return (self._combine(b, a) if kernel.swap_operands else self._combine(a, b)).data
 
     def _reach(self, a: int, b: int) -> int:
         """Bounds the size of the results, given those of the operands."""
@@ -59,29 +71,21 @@ class Elementwise:
         return (max(a, b) * multiplier >> shift) + 1 + (max(a, b) << self._lift)
 
     def _combine(self, a: Integers, b: Integers) -> Integers:
-        kernel = self._kernel
-        match kernel.mode:
-            case ElementwiseMode.MUL:
-                return a * b
-            case ElementwiseMode.ADD | ElementwiseMode.SUB:
-                a, b = (a, b) if self._is_32_bit else self._scaled_operands(a, b)
-                return a + b if kernel.mode is ElementwiseMode.ADD else a - b
-            case ElementwiseMode.MIN:
-                return np.minimum(a, b)
-            case ElementwiseMode.MAX:
-                return np.maximum(a, b)
-            case ElementwiseMode.LRELU:
-                return np.where(a >= 0, a, _scaled(a, *self._scale, kernel.rounding))
-            case ElementwiseMode.ABS:
-                return np.abs(a)
-            case ElementwiseMode.CLZ:
-                bit_lengths: Integers = np.frexp(a & 0xFFFFFFFF)[1]
-                return 32 - bit_lengths
-            case ElementwiseMode.SHR:
-                a, b = np.broadcast_arrays(a, b)
-                return _scaled(a, 1, b & 63, kernel.rounding)
-            case _:
-                return a << (b & 31)
+        """It may overwrite both."""
+        kernel, mode = self._kernel, self._kernel.mode
+        if self._scales_operands:
+            a, b = self._scaled_operands(a, b)
+        if function := self._function:
+            results: Integers = function(a, b, out=a)
+            return results
+        if mode is ElementwiseMode.LRELU:
+            return np.where(a >= 0, a, _scaled(a, *self._scale, kernel.rounding))
+        if mode is ElementwiseMode.ABS:
+            return np.abs(a)
+        if mode is ElementwiseMode.CLZ:
+            bit_lengths: Integers = np.frexp(a & 0xFFFFFFFF)[1]
+            return 32 - bit_lengths
+        return _scaled(a, 1, b & 63, kernel.rounding) if mode is ElementwiseMode.SHR else a << (b & 31)
 
     def _scaled_operands(self, a: Integers, b: Integers) -> tuple[Integers, Integers]:
         kernel, lift = self._kernel, self._lift
@@ -96,6 +100,6 @@ class Elementwise:
 
 
 def _scaled(values: Integers, multiplier: int, shifts: Integers | int, rounding: int) -> Integers:
-    results = values.astype(np.int64, order="C")
-    scale_each(results.ravel().data, multiplier, np.asarray(shifts, np.int64).ravel().data, rounding)
-    return results
+    results = values.astype(np.int64)
+    scale_each(results.data, multiplier, np.asarray(shifts, np.int64).ravel().data, rounding)
+    return results.astype(values.dtype, copy=False)

@@ -1,4 +1,4 @@
-"""The values that a kernel operation computes. Blocks change no result, so rows go in bands sized for our caches."""
+"""Runs a kernel operation. Blocks change no result, so rows go in bands sized for our caches."""
 
 from typing import Any
 
@@ -6,59 +6,81 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.npu.isa import Op
-from compiler.sim.addressing import Bytes, Span
+from compiler.sim.addressing import Operand, Span
 from compiler.sim.elementwise import Elementwise
 from compiler.sim.operations import Kernel
 from compiler.sim.output_stage import OutputStage
-from compiler.sim.weight_decoder import WeightCache
-from compiler.sim.windows import Convolution, Depthwise, Pooling, Windowed, upscaled
+from compiler.sim.windows import Convolution, Depthwise, Pooling, Windowed
+from compiler.sim.workspace import Workspace
 
+Regions = dict[int, memoryview]  # of bytes
 _BAND_ELEMENTS = 1 << 15
 _BAND_WINDOW_ELEMENTS = 1 << 18
 
 
+class _Computation:
+    """All of an operation that no address bears on."""
+
+    def __init__(self, kernel: Kernel, weights: bytes, scales: bytes, workspace: Workspace) -> None:
+        height, width, depth = self._shape = kernel.ofm.shape
+        pixels, self._dtype = _BAND_ELEMENTS // depth, kernel.ofm.dtype
+        if kernel.op is Op.CONV:
+            rows, columns = kernel.window.taps
+            pixels = min(pixels, _BAND_WINDOW_ELEMENTS // (rows * columns * kernel.ifm.shape[2]))
+        rows = self._band_rows = max(1, min(height, pixels // width))
+        self._band: Windowed | Elementwise
+        if kernel.op is Op.ELEMENTWISE:
+            self._band = Elementwise(kernel, rows, workspace)
+        elif kernel.op is Op.POOL:
+            self._band = Pooling(kernel, rows, workspace)
+        else:
+            decoded = workspace.weight_cache.decode(weights, kernel.weight_order)
+            self._band = (Convolution if kernel.op is Op.CONV else Depthwise)(kernel, rows, workspace, decoded)
+        self._finish = OutputStage(kernel, rows, workspace, scales, self._band.output_scale, self._band.reach)
+
+    def __call__(self, operands: list[Operand], table: bytes) -> NDArray[Any]:
+        height, band_rows = self._shape[0], self._band_rows
+        if band_rows == height:
+            return self._finish(self._band.sums(operands, 0, height), table).astype(self._dtype).reshape(self._shape)
+        ofm = np.empty(self._shape, self._dtype)
+        for top in range(0, height, band_rows):
+            band = ofm[top : top + band_rows]
+            band.ravel()[:] = self._finish(self._band.sums(operands, top, len(band)), table)
+        return ofm
+
+
 class Evaluator:
-    """Computes one operation, run after run. It must keep within the hardware's limits and its regions."""
+    """One operation, run after run. It must keep within the hardware's limits and its regions."""
 
-    def __init__(self, kernel: Kernel, cache: WeightCache, shared: dict[object, Any]) -> None:
-        """`shared` lets the stripes of a layer use the same weights and scales, as laid out for computing."""
-        self._kernel, self._cache, self._shared = kernel, cache, shared
+    def __init__(self, kernel: Kernel, workspace: Workspace) -> None:
+        self._kernel, self._workspace = kernel, workspace
+        self._inputs = [(kernel.ifm.transfer(), kernel.ifm.region)]
+        if kernel.ifm2:
+            self._inputs.append((kernel.ifm2.transfer(kernel.ofm.shape), kernel.ifm2.region))
+        self._output, self._spare_lanes = kernel.ofm.transfer(), kernel.ofm.spare_lanes()
         self._streams: tuple[bytes, bytes] | None = None  # of weights and scales, as they were last read
+        self._computation: _Computation
 
-    def __call__(self, regions: dict[int, Bytes]) -> NDArray[Any]:
+    def __call__(self, regions: Regions) -> NDArray[Any]:
+        """The OFM's values."""
         kernel = self._kernel
         streams = _fetch(regions, kernel.weights), _fetch(regions, kernel.scales)
         if streams != self._streams:
-            self._prepare(*streams)
-            self._streams = streams
-        ifm = kernel.ifm.load(regions[kernel.ifm.region])
-        ifm2 = kernel.ifm2.load(regions[kernel.ifm2.region]) if kernel.ifm2 else None
-        if kernel.window.upscale:
-            ifm = upscaled(kernel, ifm)
-        table, ofm = _fetch(regions, kernel.activation.table), np.empty(kernel.ofm.shape, kernel.ofm.dtype)
-        for top in range(0, len(ofm), self._band_rows):
-            band = ofm[top : top + self._band_rows]
-            band.ravel()[:] = self._output_stage(self._band.sums(ifm, ifm2, top, len(band)), table)
-        return ofm
+            prepared, key = self._workspace.prepared, (kernel.form, streams)
+            if key not in prepared:
+                prepared[key] = _Computation(kernel, *streams, self._workspace)
+            self._computation, self._streams = prepared[key], streams
+        operands = [(transfer, regions[region]) for transfer, region in self._inputs]
+        return self._computation(operands, _fetch(regions, kernel.activation.table))
 
-    def _prepare(self, weights: bytes, scales: bytes) -> None:
-        kernel = self._kernel
-        self._band: Windowed | Elementwise
-        _, width, depth = kernel.ofm.shape
-        rows = _BAND_ELEMENTS // depth
-        if kernel.op is Op.ELEMENTWISE:
-            self._band = Elementwise(kernel)
-        elif kernel.op is Op.POOL:
-            self._band = Pooling(kernel)
-        elif kernel.op is Op.DEPTHWISE:
-            self._band = Depthwise(kernel, self._cache.decode(weights, kernel.weight_order), self._shared)
-        else:
-            decoded = self._cache.decode(weights, kernel.weight_order)
-            self._band = Convolution(kernel, decoded, self._shared)
-            rows = min(rows, _BAND_WINDOW_ELEMENTS // decoded.values[0].size)
-        self._band_rows = max(1, rows // width)
-        self._output_stage = OutputStage(kernel, scales, self._band.output_scale, self._band.reach, self._shared)
+    def store(self, regions: Regions, values: NDArray[Any], noise: memoryview) -> None:
+        """`noise` goes into the unused channels of the last brick, which a write may overwrite."""
+        ofm = self._kernel.ofm
+        if self._spare_lanes:
+            self._spare_lanes.write(regions[ofm.region], noise, 0)
+        stored = np.ascontiguousarray(values, ofm.dtype).tobytes()
+        self._output.write(regions[ofm.region], stored, ofm.shape[1] * ofm.shape[2])
 
 
-def _fetch(regions: dict[int, Bytes], span: Span | None) -> bytes:
+def _fetch(regions: Regions, span: Span | None) -> bytes:
     return regions[span.region][span.address : span.address + span.size_bytes].tobytes() if span else b""

@@ -14,17 +14,19 @@ from compiler.errors import InputError
 from compiler.sim.accesses import accesses_of, region_violations
 from compiler.sim.addressing import Bytes
 from compiler.sim.faults import Finding, NpuFault
-from compiler.sim.kernels import Evaluator
+from compiler.sim.kernels import Evaluator, Regions
 from compiler.sim.limits import undefined_results
 from compiler.sim.operations import SHRAM, Dma, Kernel, Wait
 from compiler.sim.plan import Plan, uncovered
 from compiler.sim.program import ARENA_MEMORY, FAST_MEMORY, SHRAM_MEMORY, Extent, NpuOperator, Program
 from compiler.sim.weight_decoder import WeightStreamError
+from compiler.sim.workspace import Workspace
 from compiler.tflite.model import NO_TENSOR, NUMPY_TYPES, Operator, Subgraph, Tensor
 
 RunCpuOperator = Callable[[int, list[Any]], Sequence[Any]]
 Observer = Callable[[int, int, NDArray[Any]], NDArray[Any] | None]
 _NOISE_BYTES = 65521  # a prime, so that the noise lines up with no stride
+_NOISE_STEP = 40499  # each poisoning starts elsewhere in it
 
 
 class Machine:
@@ -35,10 +37,11 @@ class Machine:
         self._program, self._run_cpu_operator = program, run_cpu_operator
         self._npu_operators = {(npu.subgraph, npu.index): npu for npu in program.npu_operators}
         self._evaluators: dict[int, list[Evaluator]] = {}  # of each NPU operator that has been vetted
-        self._laid_out: dict[object, Any] = {}  # what they share
+        self._workspace = Workspace(program.weight_cache)
         self._is_checked = is_checked
-        self._rng = np.random.default_rng(0)
-        self._noise = self._rng.integers(0, 256, 2 * _NOISE_BYTES, np.uint8)
+        self._noise = memoryview(2 * np.random.PCG64(0).random_raw(_NOISE_BYTES // 8 + 1).tobytes()[:_NOISE_BYTES])
+        self._noise_start = 0
+        self._dead: dict[tuple[int, int], list[range]] = {}  # by subgraph and operator
         self._arena = self._poisoned(program.arena_bytes)
         self._fast_scratch = self._poisoned(program.fast_scratch_bytes)
         self._asides: list[dict[int, Any]] = [{} for _ in program.plans]  # tensors that the plan does not place
@@ -77,7 +80,7 @@ class Machine:
         if len(inputs) != len(self._graph.inputs):
             raise InputError(f"The model takes {len(self._graph.inputs)} inputs, and was given {len(inputs)}.")
         self._poison_dead_bytes(len(self._graph.operators))
-        self._poison(self._fast_scratch)
+        self._poison(self._fast_scratch.data)
         for index, value in zip(self._graph.inputs, inputs, strict=True):
             self._store(index, value)
         for step, operator in enumerate(self._graph.operators):
@@ -88,22 +91,23 @@ class Machine:
             self._poison_dead_bytes(step)
         return [self._load(index) for index in self._graph.outputs]
 
-    def _poison(self, memory: Bytes) -> None:
-        start = int(self._rng.integers(_NOISE_BYTES))
-        noise, rest = self._noise[start : start + _NOISE_BYTES], len(memory) % _NOISE_BYTES
-        memory[:rest] = noise[:rest]
-        memory[rest:].reshape(-1, _NOISE_BYTES)[...] = noise
+    def _poison(self, memory: memoryview) -> None:
+        start = self._noise_start = (self._noise_start + _NOISE_STEP) % _NOISE_BYTES
+        for at in range(0, len(memory), _NOISE_BYTES):
+            memory[at : at + _NOISE_BYTES] = self._noise[start : start + min(_NOISE_BYTES, len(memory) - at)]
 
     def _poisoned(self, size_bytes: int) -> Bytes:
         memory = np.empty(size_bytes, np.uint8)
-        self._poison(memory)
+        self._poison(memory.data)
         return memory
 
     def _poison_dead_bytes(self, step: int) -> None:
+        if (self._subgraph, step) not in self._dead:
+            self._dead[self._subgraph, step] = self._plan.dead_after(step)
         spared = self._held + [place for number, place in self._planned_state if number != self._subgraph]
-        for dead in self._plan.dead_after(step):
-            for gap in uncovered(dead, spared):
-                self._poison(self._arena[gap.start : gap.stop])
+        for dead in self._dead[self._subgraph, step]:
+            for gap in uncovered(dead, spared) if spared else (dead,):
+                self._poison(self._arena.data[gap.start : gap.stop])
 
     def _load(self, index: int) -> Any:
         tensor = self._graph.tensors[index]
@@ -147,7 +151,7 @@ class Machine:
         state = [place for _, place in self._planned_state]
         for place in self._program.callee_places(plan.graph.operators[step]):
             for gap in uncovered(place, state):
-                self._poison(self._arena[gap.start : gap.stop])
+                self._poison(self._arena.data[gap.start : gap.stop])
         return outputs
 
     def _memory(self, extent: Extent) -> Bytes:
@@ -178,9 +182,8 @@ class Machine:
         if npu.ordinal not in self._evaluators:
             if not self._is_checked:
                 self._vet(npu)
-            cache, shared = self._program.weight_cache, self._laid_out
-            self._evaluators[npu.ordinal] = [Evaluator(kernel, cache, shared) for kernel in npu.stream.kernels]
-        regions = {region: self._memory(extent) for region, extent in npu.regions.items()}
+            self._evaluators[npu.ordinal] = [Evaluator(kernel, self._workspace) for kernel in npu.stream.kernels]
+        regions = {region: self._memory(extent).data for region, extent in npu.regions.items()}
         for operation in npu.stream.operations:
             if isinstance(operation, Dma):
                 (source, start, size), (destination, to, _) = operation.source, operation.destination
@@ -188,19 +191,16 @@ class Machine:
             elif isinstance(operation, Kernel):
                 self._run_kernel(npu, operation, regions, observer)
 
-    def _run_kernel(
-        self, npu: NpuOperator, kernel: Kernel, regions: dict[int, Bytes], observer: Observer | None
-    ) -> None:
+    def _run_kernel(self, npu: NpuOperator, kernel: Kernel, regions: Regions, observer: Observer | None) -> None:
+        evaluator, accelerator = self._evaluators[npu.ordinal][kernel.ordinal], self._program.accelerator
         try:
-            values = self._evaluators[npu.ordinal][kernel.ordinal](regions)
+            values = evaluator(regions)
         except WeightStreamError as error:
             message = f"a weight or scale stream cannot be decoded: {error}"
             raise _fault(Finding("weight_stream", npu.ordinal, kernel.offset, message)) from error
         if observer and (replacement := observer(npu.ordinal, kernel.ordinal, values)) is not None:
             values = replacement
-        ofm, accelerator = kernel.ofm, self._program.accelerator
-        ofm.spoil_spare_lanes(regions[ofm.region], self._noise)
-        ofm.store(regions[ofm.region], values)
+        evaluator.store(regions, values, self._noise)
         if accelerator and accelerator.shares_table_banks and not kernel.activation.table:
             self._poison(regions[SHRAM][accelerator.table_address :])
 

@@ -23,17 +23,18 @@ class Taps:
         self.offsets, self.furthest = memoryview(array("q", offsets)), max(offsets)
         self.row_step, self.row_length, self.run_step, self.run_length = row_step, row_length, run_step, run_length
 
-    def join(self, inputs: Any, weights: Any, results: Any) -> None:
-        """Memoryviews, all of float32 or all of float64. Each tap has a run of weights, if any."""
-        if inputs.itemsize == 4:
-            single_inputs, single_weights, single_results = inputs, weights, results
-            _join(self, single_inputs, single_weights, single_results)
+    def join(self, inputs: memoryview, weights: Any, results: Any) -> None:
+        """The inputs are float32. The others are memoryviews, both of float32 or both of float64. Each tap has a run
+        of weights, if any."""
+        if results.itemsize == 4:
+            single_weights, single_results = weights, results
+            _join(self, inputs, single_weights, single_results)
         else:
-            double_inputs, double_weights, double_results = inputs, weights, results
-            _join(self, double_inputs, double_weights, double_results)
+            double_weights, double_results = weights, results
+            _join(self, inputs, double_weights, double_results)
 
 
-def _join(taps: Taps, inputs: "memoryview[float]", weights: "memoryview[float]", results: "memoryview[float]") -> None:
+def _join(taps: Taps, inputs: memoryview, weights: "memoryview[float]", results: "memoryview[float]") -> None:
     offsets, count, pitch = taps.offsets, len(taps.offsets), taps.run_length
     if taps.is_weighted and len(weights) != count * pitch:
         raise IndexError("the weights do not fit the taps")

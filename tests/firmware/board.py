@@ -12,6 +12,7 @@ import numpy as np
 
 from compiler.npu.isa import Region
 from compiler.sim.kernels import Evaluator
+from compiler.sim.workspace import Workspace
 from compiler.sim.operations import SHRAM, Dma, Kernel
 from compiler.sim.program import load_program
 from compiler.tflite.reader import read_model
@@ -103,19 +104,19 @@ class Board:
             n for n in self.program.npu_operators if ctypes.string_at(addresses[0], len(payload(n))) == payload(n)
         )
         regions = {
-            region: np.zeros(extent.size_bytes, np.uint8)
+            region: np.zeros(extent.size_bytes, np.uint8).data
             if region in (SHRAM, Region.FAST_SCRATCH) or not extent.size_bytes
-            else memory_at(addresses[1 + region], extent.size_bytes)
+            else memory_at(addresses[1 + region], extent.size_bytes).data
             for region, extent in npu.regions.items()
         }
+        workspace = Workspace(self.program.weight_cache)
         for operation in npu.stream.operations:
             if isinstance(operation, Dma):
                 (source, start, size), (destination, to, _) = operation.source, operation.destination
                 regions[destination][to : to + size] = regions[source][start : start + size]
             elif isinstance(operation, Kernel):
-                operation.ofm.store(
-                    regions[operation.ofm.region], Evaluator(operation, self.program.weight_cache, {})(regions)
-                )
+                evaluator = Evaluator(operation, workspace)
+                evaluator.store(regions, evaluator(regions), memoryview(bytes(64)))
         return 0
 
 
