@@ -7,9 +7,9 @@ import numpy as np
 
 from compiler.reference.elementwise import SUM_HEADROOM_BITS, common_scale
 from compiler.reference.fixed_point import Rescale
-from compiler.reference.loops import look_up
 from compiler.reference.node import Array, Kernel, Maker, Node, is_plain, scale_of, zero_point_of
-from compiler.reference.sums import OutputStage
+from compiler.reference.sums import OutputStage, reach_of
+from compiler.reference.tables import by_table, every_byte, tabulated
 from compiler.tflite.model import NUMPY_TYPES, Tensor
 
 _SAFE_FACTOR = 0.5  # well short of 1, where LiteRT refuses a sum
@@ -38,10 +38,12 @@ def arithmetic(node: Node) -> Kernel:
     a, b, output = node.input(0), node.input(1), node.output
     if node.operator.type == "MUL":
         factor, from_a, from_b = scale_of(a) * scale_of(b) / scale_of(output), _centring(a), _centring(b)
+        reach = reach_of(a) * reach_of(b)
     else:
         factor, from_a, from_b = sum_factor(node), _term(node, a), _term(node, b)
+        reach = ((reach_of(a) + reach_of(b)) << SUM_HEADROOM_BITS[a.type] - 1) + 2  # each is at least halved
     join = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}[node.operator.type]
-    finish, dtype = OutputStage.of(node, Rescale.by(factor)), NUMPY_TYPES[output.type]
+    finish, dtype = OutputStage.of(node, Rescale.by(factor), reach), NUMPY_TYPES[output.type]
     return lambda inputs: [finish(np.asarray(join(from_a(inputs[0]), from_b(inputs[1])))).astype(dtype)]
 
 
@@ -61,23 +63,12 @@ def _centring(tensor: Tensor) -> Callable[[Array], Array]:
 def _term(node: Node, tensor: Tensor) -> Callable[[Array], Array]:
     """Takes an operand of a sum into the units that both share."""
     centre, lift = _centring(tensor), SUM_HEADROOM_BITS[tensor.type]
-    rescale = OutputStage(Rescale.by(scale_of(tensor) / common_scale(node)))
+    rescale = OutputStage(Rescale.by(scale_of(tensor) / common_scale(node)), reach_of(tensor) << lift)
 
     def term(values: Array) -> Array:
         return rescale(np.asarray(centre(values) << lift))
 
-    return term if tensor.type == "INT16" else _tabulated(term, tensor)
-
-
-def _tabulated(function: Callable[[Array], Array], tensor: Tensor) -> Callable[[Array], Array]:
-    table = function(np.arange(256, dtype=np.uint8).view(NUMPY_TYPES[tensor.type])).data
-
-    def from_table(values: Array) -> Array:
-        results = np.empty(values.shape, np.int32)
-        look_up(values.ravel().view(np.uint8).data, table, results.ravel().data)
-        return results
-
-    return from_table
+    return term if tensor.type == "INT16" else tabulated(term(every_byte(tensor)))
 
 
 def quantise_shortcut(node: Node) -> Maker | None:
@@ -89,10 +80,9 @@ def quantise_shortcut(node: Node) -> Maker | None:
 
 def _quantise(node: Node) -> Kernel:
     x, output = node.input(0), node.output
-    centre, finish = _centring(x), OutputStage.of(node, Rescale.by(scale_of(x) / scale_of(output)))
+    centre, finish = _centring(x), OutputStage.of(node, Rescale.by(scale_of(x) / scale_of(output)), reach_of(x))
 
     def convert(values: Array) -> Array:
-        return finish(centre(values))
+        return finish(centre(values)).astype(NUMPY_TYPES[output.type])
 
-    function = convert if x.type == "INT16" else _tabulated(convert, x)
-    return lambda inputs: [function(inputs[0]).astype(NUMPY_TYPES[output.type])]
+    return (lambda inputs: [convert(inputs[0])]) if x.type == "INT16" else by_table(convert(every_byte(x)))

@@ -35,7 +35,7 @@ class Convolution:
             filters = filters.swapaxes(0, 3)
         self._groups = x.shape[3] // filters.shape[3]
         filters = filters.reshape(depth, -1)
-        reach = largest_sum(x, filters)
+        reach = largest_sum(x, weights, filters)
         window_elements = 1 if is_depthwise else filters.shape[1] * self._groups
         self._band_rows = max(1, min(_BAND_ELEMENTS // depth, _BAND_WINDOW_ELEMENTS // window_elements) // width)
         self._by_channel = None
@@ -47,7 +47,7 @@ class Convolution:
         self._matrices = by_group.swapaxes(1, 2)
         rescale = weighted_rescale(x, weights, scale_of(node.output), is_dense=False, wide=sums_in_64_bits(node))
         require_per_channel(rescale, bias, depth)
-        self._finish = OutputStage.of(node, rescale, bias.values() if bias else 0)
+        self._finish = OutputStage.of(node, rescale, reach, bias.values() if bias else 0)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         output = np.empty(self._output.shape, NUMPY_TYPES[self._output.type])

@@ -9,8 +9,8 @@ import numpy as np
 
 from compiler.reference.fixed_point import centred, sums_in_64_bits, weighted_rescale
 from compiler.reference.litert import LiteRtKernel
-from compiler.reference.node import Array, Kernel, Node, Refusal, scale_of
-from compiler.reference.sums import OutputStage, exact_float, largest_sum, require_per_channel
+from compiler.reference.node import Array, Kernel, Node, Refusal, scale_of, zero_point_of
+from compiler.reference.sums import OutputStage, exact_float, largest_sum, reach_of, require_per_channel
 from compiler.tflite.model import NUMPY_TYPES, Quantisation, Tensor
 
 
@@ -34,11 +34,14 @@ def fully_connected(node: Node) -> Kernel | None:
     @cache
     def constants() -> tuple[Array | None, OutputStage]:
         require_per_channel(rescale, bias, weights.shape[0])
-        finish = OutputStage.of(node, rescale, bias.values() if bias and has_constant_bias else 0)
-        if weights.data is None:
-            return None, finish
-        matrix = centred(_unpacked(weights) if is_packed else weights.values(), weights, np.float32)
-        return matrix.astype(exact_float(largest_sum(x, matrix)), copy=False), finish
+        matrix, reach = None, reach_of(x) * (128 + abs(zero_point_of(weights))) * weights.shape[1]
+        if weights.data is not None:
+            matrix = centred(_unpacked(weights) if is_packed else weights.values(), weights, np.float32)
+            reach = largest_sum(x, weights, matrix)
+            matrix = matrix.astype(exact_float(reach), copy=False)
+        if bias and not has_constant_bias:
+            return matrix, OutputStage.of(node, rescale, 2**63)
+        return matrix, OutputStage.of(node, rescale, reach, bias.values() if bias else 0)
 
     def run(inputs: Sequence[Any]) -> list[Any]:
         matrix, finish = constants()

@@ -28,9 +28,9 @@ class Rescale:
         fraction, exponent = np.frexp(np.asarray(factor, np.float64))
         mantissa = np.floor(fraction * 2**31 + 0.5).astype(np.int64)
         carry = mantissa >> 31
-        exponent = exponent.astype(np.int64) + carry
-        vanishes = exponent < -31
-        return cls(np.where(vanishes, 0, mantissa >> carry), np.where(vanishes, 0, exponent), wide)
+        exponent = carry + exponent
+        is_kept = exponent >= -31
+        return cls((mantissa >> carry) * is_kept, exponent * is_kept, wide)
 
     @property
     def short_mantissa(self) -> Array:

@@ -8,15 +8,31 @@ ctypedef fused sum_t:
 
 cdef wide _INT32_END
 
-@cython.locals(floats=cython.float[::1], words=cython.int[::1], longs=cython.longlong[::1])
-cpdef void requantise(sums, const wide[::1] terms, int[::1] results, bint is_wide, wide zero, wide low, wide high)
+@cython.final
+cdef class Requantiser:
+    cdef wide[::1] terms
+    cdef Py_ssize_t stretch
+    cdef bint is_wide, may_wrap
+    cdef readonly bint is_usable
+
+    @cython.locals(
+        terms=cython.longlong[::1], most_exponent=wide, most_bias=wide, i=Py_ssize_t, bias=wide, exponent=wide, lift=wide,
+        right=wide,
+    )
+    cdef bint _lay_out(
+        self, const wide[::1] biases, const wide[::1] mantissas, const wide[::1] exponents, wide reach
+    ) except -1
+
+    @cython.locals(floats=cython.float[::1], words=cython.int[::1], longs=cython.longlong[::1], at=Py_ssize_t)
+    cpdef void run(self, sums, int[::1] results, int zero_point, int low, int high)
 
 @cython.locals(
-    depth=Py_ssize_t, pixel=Py_ssize_t, channel=Py_ssize_t, at=Py_ssize_t, term=Py_ssize_t, value=wide, half=wide
+    terms=cython.longlong[::1], stretch=Py_ssize_t, turn=Py_ssize_t, first=Py_ssize_t, length=Py_ssize_t, i=Py_ssize_t,
+    value=wide,
 )
-cdef void _requantise(
-    const sum_t[::1] sums, const wide[::1] terms, int[::1] results, bint is_wide, wide zero, wide low, wide high
-)
+cdef void _rescale(Requantiser requantiser, const sum_t[::1] sums, int[::1] results, bint keeps_negatives)
+
+cdef wide _shifted_down(wide value, wide half, wide bits) noexcept
 
 cdef wide _as_int32(wide value) noexcept
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from compiler.reference.fixed_point import Rescale, centred, stored, weighted_rescale
 from compiler.reference.litert import LiteRtKernel
 from compiler.reference.node import Array, Kernel, Node, Refusal, scale_of, type_range, zero_point_of
-from compiler.tflite.model import Operator, Quantisation, Tensor
+from compiler.reference.sums import OutputStage, reach_of, require_per_channel
+from compiler.tflite.model import NUMPY_TYPES, Operator, Quantisation, Tensor
 from compiler.tflite.schema import ACTIVATION_NAMES
 
 # Where an LSTM's operands are. Each group of four runs: input, forget, cell and output gate.
@@ -27,10 +29,16 @@ def lstm(node: Node) -> Kernel | None:
     if ACTIVATION_NAMES.get(node.option("fusedActivationFunction")) != "TANH":
         return None
     x, hidden, cell_scale = node.input(0), node.input(_HIDDEN), scale_of(node.input(_CELL))
-    sigmoid, tanh = int16_curve("LOGISTIC", _GATE_SCALE), int16_curve("TANH", _GATE_SCALE)
-    cell_tanh = int16_curve("TANH", 2.0 ** round(math.log2(cell_scale)))
-    keep, admit = Rescale.by(_UNIT_SCALE), Rescale.by(_UNIT_SCALE**2 / cell_scale)
-    emit = Rescale.by(_UNIT_SCALE**2 / scale_of(hidden))
+    curve = cache(int16_curve)
+    sigmoid, tanh = curve("LOGISTIC", _GATE_SCALE), curve("TANH", _GATE_SCALE)
+    cell_tanh = curve("TANH", 2.0 ** round(math.log2(cell_scale)))
+    keep, admit = (
+        OutputStage(Rescale.by(factor), 2**30, bounds=_INT16_RANGE)
+        for factor in (_UNIT_SCALE, _UNIT_SCALE**2 / cell_scale)
+    )
+    emit = OutputStage(
+        Rescale.by(_UNIT_SCALE**2 / scale_of(hidden)), 2**30, 0, zero_point_of(hidden), type_range(hidden)
+    )
     clip = node.option("cellClip")
     cell_limit = int(min(clip / cell_scale, _INT16_RANGE[1]))
     rescales = {
@@ -38,15 +46,25 @@ def lstm(node: Node) -> Kernel | None:
         for first, operand in ((_INPUT_WEIGHTS, x), (_RECURRENT_WEIGHTS, hidden))
         for gate in range(4)
     }
+    prepared: dict[int, tuple[Array, OutputStage]] = {}  # by the position of constant weights
 
     def run(inputs: Sequence[Any]) -> list[Any]:
-        def projected(values: Array, position: int, bias: Array | int = 0) -> Array:
-            sums = (values @ centred(inputs[position], node.input(position)).T).astype(np.int64)
-            return _saturated(rescales[position](sums + bias))
+        def projected(values: Array, position: int, bias_position: int | None = None) -> Array:
+            if (projection := prepared.get(position)) is None:
+                weights, bias = node.input(position), 0 if bias_position is None else inputs[bias_position]
+                matrix = centred(inputs[position], weights).T
+                reach = max(reach_of(x), reach_of(hidden)) * reach_of(weights) * len(matrix)
+                require_per_channel(
+                    rescales[position], node.input(bias_position) if bias_position else None, matrix.shape[-1]
+                )
+                projection = matrix, OutputStage(rescales[position], reach, bias, 0, _INT16_RANGE)
+                if all(node.input(each).data is not None for each in (position, bias_position or position)):
+                    prepared[position] = projection
+            return projection[1](values @ projection[0])
 
         time_axis = 0 if node.option("timeMajor") else 1
         steps = np.moveaxis(centred(inputs[0], x), time_axis, 0)
-        driven = [projected(steps, _INPUT_WEIGHTS + gate, inputs[_BIASES + gate]) for gate in range(4)]
+        driven = [projected(steps, _INPUT_WEIGHTS + gate, _BIASES + gate) for gate in range(4)]
         state, cell = (inputs[position].reshape(steps.shape[1], -1) for position in (_HIDDEN, _CELL))
         history = []
         for time in range(len(steps)):
@@ -55,10 +73,10 @@ def lstm(node: Node) -> Kernel | None:
                 table[_saturated(driven[gate][time] + projected(previous, _RECURRENT_WEIGHTS + gate))]
                 for gate, table in enumerate((sigmoid, sigmoid, tanh, sigmoid))
             )
-            cell = _saturated(_saturated(keep(forgetting * cell)) + _saturated(admit(opening * candidate)))
+            cell = _saturated(keep(forgetting * cell) + admit(opening * candidate))
             if clip > 0:
-                cell = np.clip(cell, -cell_limit, cell_limit)
-            state = stored(emit(cell_tanh[cell] * showing), hidden)
+                cell = np.minimum(np.maximum(cell, -cell_limit), cell_limit)
+            state = emit(cell_tanh[cell] * showing).astype(NUMPY_TYPES[hidden.type])
             history.append(state)
         inputs[_HIDDEN].flat, inputs[_CELL].flat = state, cell
         return [np.stack(history, time_axis)]
@@ -67,7 +85,7 @@ def lstm(node: Node) -> Kernel | None:
 
 
 def _saturated(values: Array) -> Array:
-    clamped: Array = np.clip(values, *_INT16_RANGE)
+    clamped: Array = np.minimum(np.maximum(values, _INT16_RANGE[0]), _INT16_RANGE[1])
     return clamped
 
 

@@ -8,11 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from compiler.reference import arithmetic, convolution, movers, pooling
 from compiler.reference.node import Kernel, Maker, Node, Refusal, is_plain
-from compiler.tflite.model import NUMPY_TYPES
+from compiler.reference.tables import by_table, every_byte
 from compiler.tflite.schema import ACTIVATION_NAMES
 
 Prepare = Callable[[Node], Kernel]
@@ -61,7 +59,7 @@ def shortcut(node: Node, otherwise: Prepare) -> Kernel | None:
     if len(node.outputs) > 1 and kind not in _WITH_SEVERAL_OUTPUTS:
         return None
     if kind in _POINTWISE:
-        return _by_table(node, otherwise)
+        return _pointwise(node, otherwise)
     if kind not in _SHORTCUTS or node.option("fusedActivationFunction") not in ACTIVATION_NAMES:
         return None
     try:
@@ -71,7 +69,7 @@ def shortcut(node: Node, otherwise: Prepare) -> Kernel | None:
     return make and Shortcut(node, make, otherwise)
 
 
-def _by_table(node: Node, otherwise: Prepare) -> Kernel | None:
+def _pointwise(node: Node, otherwise: Prepare) -> Kernel | None:
     """From 8 bits to 8 bits, the kernel is run on each value once."""
     x, output = node.input(0), node.output
     if len(node.inputs) != 1 or x.type == "INT16" or (x.type, x.shape) != (output.type, output.shape):
@@ -79,10 +77,5 @@ def _by_table(node: Node, otherwise: Prepare) -> Kernel | None:
     if not is_plain(x) or x.elements < _WORTH_A_TABLE:
         return None
     small = replace(x, shape=(256,), data=None, extras={}), replace(output, shape=(256,), extras={})
-    kernel, dtype = otherwise(replace(node, inputs=small[:1], outputs=small[1:])), NUMPY_TYPES[x.type]
-
-    def make() -> Kernel:
-        table = kernel([np.arange(256, dtype=np.uint8).view(dtype)])[0].tobytes()
-        return lambda inputs: [np.ndarray(x.shape, dtype, bytearray(inputs[0].tobytes()).translate(table))]
-
-    return Shortcut(node, make, otherwise)
+    kernel = otherwise(replace(node, inputs=small[:1], outputs=small[1:]))
+    return Shortcut(node, lambda: by_table(kernel([every_byte(x)])[0]), otherwise)

@@ -109,7 +109,7 @@ class Comparison:
     def _begin(self, written: Written, layout: Layout) -> _Stored:
         """At a tensor's first piece."""
         index, computed, passed_on = written.tensor, self._expectation.computed, self._expectation.passed_on
-        if written.dropped:
+        if len(layout.constants):
             self._compare_constants(written, layout)
         twins = [(tensor, layout.stored(computed[tensor])) for tensor in (index, *written.twins)]
         is_stirred = passed_on[index] is not computed[index]
@@ -118,14 +118,14 @@ class Comparison:
         return stored
 
     def _compare_constants(self, written: Written, layout: Layout) -> None:
-        constants = [each for each in written.dropped if each.value is not None]
-        channels = [each.channel for each in constants]
-        for index in (written.tensor, *written.twins) if constants else ():
-            expected = self._expectation.computed[index].reshape(-1, layout.depth)[:, channels]
-            claimed = np.broadcast_to(np.array([each.value for each in constants]), expected.shape)
-            self._compare(index, claimed, expected, lambda at: int(at[0]) * layout.depth + channels[at[1]])
+        channels = layout.constant_channels
+        for index in (written.tensor, *written.twins):
+            expected = self._expectation.computed[index].reshape(-1, layout.depth).take(channels, axis=1)
+            claimed = np.broadcast_to(layout.constants, expected.shape)
+            self._compare(index, claimed, expected, lambda at: int(at[0]) * layout.depth + int(channels[at[1]]))
             # What has gone into a bias cannot be put right, so the layers after it would be blamed as well.
-            self._is_spoilt |= index in self._mismatches and any(each.relied_on for each in constants)
+            if index in self._mismatches and any(each.relied_on and each.value is not None for each in written.dropped):
+                self._is_spoilt = True
 
     def _distrust(self, cause: str) -> None:
         message = f"The compiled model's trace does not fit its stream or this source: {cause}. {_ADVICE}"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from compiler.reference.node import Array
+from compiler.reference.node import Array, type_range
 from compiler.tflite.model import NUMPY_TYPES, Subgraph
 from compiler.verify.outcome import quoted
 from compiler.verify.trace import Written
@@ -31,7 +31,8 @@ def misfit(graph: Subgraph, written: Written) -> str | None:
     channels, dtype = [each.channel for each in written.dropped], NUMPY_TYPES[tensor.type]
     if dtype.kind not in "iu" or not tensor.shape or not 0 <= min(channels) <= max(channels) < tensor.shape[-1]:
         return f"it drops channels that tensor {quoted(tensor.name)} does not have"
-    if not all(np.iinfo(dtype).min <= (each.value or 0) <= np.iinfo(dtype).max for each in written.dropped):
+    values, (lowest, highest) = [each.value or 0 for each in written.dropped], type_range(tensor)
+    if not lowest <= min(values) <= max(values) <= highest:
         return f"it gives channels of tensor {quoted(tensor.name)} values outside {dtype}"
     return None
 
@@ -50,6 +51,9 @@ class Layout:
         self.depth = max(tensor.shape[-1], 1) if written.dropped else 1
         dropped = {each.channel for each in written.dropped}
         self._kept = np.array([channel for channel in range(self.depth) if channel not in dropped], np.intp)
+        constants = [each for each in written.dropped if each.value is not None]
+        self.constant_channels = np.array([each.channel for each in constants], np.intp)
+        self.constants = np.array([each.value for each in constants], own_type)
         self.elements = tensor.elements // self.depth * len(self._kept) * own_type.itemsize // self.dtype.itemsize
 
     def admit(self, first: Written, written: Written, ofm: Array) -> None:

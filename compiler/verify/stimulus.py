@@ -15,42 +15,61 @@ Shape = tuple[int, ...]
 Bounds = tuple[int, int]
 
 
-def _uniform(rng: Generator, shape: Shape, zero: float) -> Array:
-    """In 65,536 steps, which reach every int16, and take a third of the time of `rng.random`."""
-    count = math.prod(shape)
-    steps = rng.bit_generator.random_raw(count // 4 + 1).astype("<u8", copy=False).view("<u2")[:count]
-    shares = steps.astype(np.float32).reshape(shape)
-    shares *= np.float32(2**-16)
-    return shares
+def _spread(rng: Generator, shape: Shape, count: int) -> Array:
+    """From 0 to `count` - 1, as evenly as 8 or 16 random bits allow. Narrow integers are several times as quick."""
+    size, is_narrow = math.prod(shape), count <= 256
+    words = rng.bit_generator.random_raw(size // (8 if is_narrow else 4) + 1).astype("<u8", copy=False)
+    values: Array = np.ndarray(shape, "<u1" if is_narrow else "<u2", words).astype(
+        np.uint16 if is_narrow else np.uint32
+    )
+    values *= count
+    values >>= 8 if is_narrow else 16
+    return values.view(np.int16 if is_narrow else np.int32)
 
 
-def _near_zero(rng: Generator, shape: Shape, zero: float) -> Array:
+def _uniform(rng: Generator, shape: Shape, count: int, zero: int) -> Array:
+    return _spread(rng, shape, count)
+
+
+def _near_zero(rng: Generator, shape: Shape, count: int, zero: int) -> Array:
     """Like real activations: few layers saturate, so the last bit of their rounding shows."""
-    noise = _uniform(rng, shape, zero) - _uniform(rng, shape, zero)
-    shares: Array = zero + noise * np.float32(2 ** rng.uniform(-4, -1.5))
-    return shares
+    width = 1 + math.ceil(count * 2 ** (2.5 * rng.random() - 4))
+    pair = _widened(_spread(rng, (2, *shape), width), count)
+    return _within(pair[0] - pair[1] + zero, count)
 
 
-def _extremes(rng: Generator, shape: Shape, zero: float) -> Array:
+def _extremes(rng: Generator, shape: Shape, count: int, zero: int) -> Array:
     """Both ends of the range, with real zeros between: the largest sums, and the clamps."""
-    levels: Array = np.array([0, 1, zero], np.float32)[rng.integers(0, 3, shape, np.uint8)]
-    return levels
+    level = _widened(_spread(rng, shape, 3), count)
+    steps: Array = (level & 1) * (count - 1) + (level >> 1) * zero
+    return steps
 
 
-def _patchy(rng: Generator, shape: Shape, zero: float) -> Array:
+def _patchy(rng: Generator, shape: Shape, count: int, zero: int) -> Array:
     """A level for each channel and one for each row, under some noise. Averaging flattens noise alone."""
-    channels = _uniform(rng, shape[-1:], zero) ** 2
-    rows = _uniform(rng, (*shape[:2], *(1,) * len(shape[2:])), zero)
-    mixed: Array = 0.7 * channels + 0.2 * rows + 0.2 * _uniform(rng, shape, zero)
-    return mixed
+    noise = _widened(_spread(rng, shape, count // 5 + 1), count)
+    rows = _spread(rng, (*shape[:2], *(1,) * len(shape[2:])), count // 5 + 1)
+    channels = (rng.random(shape[-1:]) ** 2 * (0.7 * count)).astype(noise.dtype)
+    return _within(noise + channels + rows, count)
 
 
-def _positive(rng: Generator, shape: Shape, zero: float) -> Array:
-    return zero + (1 - zero) * (0.02 + 0.98 * _uniform(rng, shape, zero))
+def _positive(rng: Generator, shape: Shape, count: int, zero: int) -> Array:
+    least = min(zero + 1 + (count - zero) // 50, count - 1)
+    steps: Array = _widened(_spread(rng, shape, count - least), count) + least
+    return steps
 
 
-# Each gives shares of the range, from 0 to 1, and is told the share at which the real number zero lies.
-CHARACTERS: dict[str, Callable[[Generator, Shape, float], Array]] = {
+def _widened(steps: Array, count: int) -> Array:
+    return steps if count <= 256 else steps.astype(np.int32, copy=False)
+
+
+def _within(steps: Array, count: int) -> Array:
+    clipped: Array = steps.clip(steps.dtype.type(0), steps.dtype.type(count - 1))
+    return clipped
+
+
+# Each gives steps from 0 to `count` - 1, for a count of up to 2^16, and is told the step of the real number zero.
+CHARACTERS: dict[str, Callable[[Generator, Shape, int, int], Array]] = {
     "uniform": _uniform,
     "near zero": _near_zero,
     "extremes": _extremes,
@@ -62,11 +81,11 @@ CHARACTERS: dict[str, Callable[[Generator, Shape, float], Array]] = {
 def drawn(rng: Generator, character: str, tensor: Tensor, bounds: Bounds) -> Array:
     """Integers for a tensor, within the bounds, both included."""
     low, high = bounds
-    count = high - low + 1
-    zero = min(max((zero_point_of(tensor) - low + 0.5) / count, 0), 1)
-    shares = np.asarray(CHARACTERS[character](rng, tensor.shape, zero))
-    steps = np.asarray(shares * count, np.int32).clip(np.int32(0), np.int32(count - 1))
-    return np.asarray(steps + low).astype(NUMPY_TYPES[tensor.type])
+    steps = CHARACTERS[character](
+        rng, tensor.shape or (1,), high - low + 1, min(max(zero_point_of(tensor), low), high) - low
+    )
+    steps = _widened(steps, max(-low, high)) + low
+    return steps.astype(NUMPY_TYPES[tensor.type]).reshape(tensor.shape)
 
 
 def model_inputs(rng: Generator, character: str, graph: Subgraph) -> list[Any]:
@@ -104,7 +123,8 @@ def _input(rng: Generator, character: str, graph: Subgraph, index: int) -> Array
             jittered = steps + rng.uniform(-0.5, 0.5, result.shape)
             return np.asarray(jittered * scale_of(result), dtype).reshape(tensor.shape)
     if dtype.kind in "fc":
-        return np.asarray(4 * CHARACTERS[character](rng, tensor.shape, 0.5) - 2, dtype)
+        steps = CHARACTERS[character](rng, tensor.shape or (1,), 2**16, 2**15)
+        return (steps / 2**14 - 2).astype(dtype).reshape(tensor.shape)
     if dtype.kind == "b":
         return drawn(rng, character, tensor, (0, 1))
     if dtype.itemsize <= 2:
@@ -112,4 +132,4 @@ def _input(rng: Generator, character: str, graph: Subgraph, index: int) -> Array
     if character == "positive":  # wide integers are often indices or divisors
         return np.ones(tensor.shape, dtype)
     is_index = tensor.quantisation is None or dtype.kind == "u"
-    return drawn(rng, character, tensor, (0, 15) if is_index else (-(2**15), 2**15))
+    return drawn(rng, character, tensor, (0, 15) if is_index else (-(2**15), 2**15 - 1))

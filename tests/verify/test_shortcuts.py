@@ -9,7 +9,7 @@ import pytest
 from compiler.reference.fixed_point import Rescale
 from compiler.reference.kernels import prepare_kernel
 from compiler.reference.litert import LiteRtKernel
-from compiler.reference.loops import depthwise, look_up, requantise
+from compiler.reference.loops import Requantiser, depthwise, look_up
 from compiler.reference.node import Node
 from compiler.reference.shortcuts import Shortcut, shortcut
 from compiler.reference.sums import OutputStage
@@ -179,9 +179,9 @@ def test_the_output_stage_equals_rescale_at_every_exponent(wide):
         rescale = Rescale.by(np.array([0.5, 0.75, rng.uniform(0.5, 1)]) * 2.0**exponent, wide)
         bias, sums = rng.integers(-(2**bits), 2**bits, 3), rng.integers(-(2**bits), 2**bits, (40, 3))
         for given in (sums, sums.astype(np.float32), sums.astype(np.int32))[: 3 if bits <= 24 else 1]:
-            for zero, bounds in ((0, (-(2**31), 2**31 - 1)), (-7, (-128, 127))):
+            for zero, bounds in ((0, (-(2**31), 2**31 - 1)), (-7, (-128, 127)), (-7, (-7, 99))):
                 right = (rescale(sums + bias) + zero).clip(*bounds)
-                np.testing.assert_array_equal(OutputStage(rescale, bias, zero, bounds)(given), right)
+                np.testing.assert_array_equal(OutputStage(rescale, 2**bits, bias, zero, bounds)(given), right)
 
 
 def zeros(count, dtype):
@@ -191,8 +191,7 @@ def zeros(count, dtype):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: requantise(zeros(3, "f4"), zeros(10, "i8"), zeros(3, "i4"), False, 0, 0, 0),
-        lambda: requantise(zeros(4, "f4"), zeros(10, "i8"), zeros(3, "i4"), False, 0, 0, 0),
+        lambda: Requantiser(*[zeros(2, "i8")] * 3, False, 1).run(zeros(4, "f4"), zeros(3, "i4"), 0, 0, 0),
         lambda: look_up(zeros(3, "u1"), zeros(255, "i4"), zeros(3, "i4")),
         lambda: look_up(zeros(3, "u1"), zeros(256, "i4"), zeros(2, "i4")),
         lambda: depthwise(zeros(3, "i2"), zeros(1, "i8"), zeros(3, "i8"), zeros(12, "i2"), zeros(4, "i4")),
