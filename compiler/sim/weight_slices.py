@@ -186,6 +186,8 @@ class SliceReader:
                     quotients += entry >> 16 << 5 * new_indices
                     used += entry >> 8 & 255
                     new_indices += entry & 255
+            self.skip(used)
+            if index_lane and not raw:
                 if new_indices and (quotients & 31) + open_quotient > 31:
                     raise WeightStreamError("a weight's quotient is above 31")
                 quotients += open_quotient
@@ -199,7 +201,6 @@ class SliceReader:
                     new_runs += entry & 255
                 new_runs, run_carry = min(new_runs, run_count - runs_ended), open_run
                 open_run = (run_quotients >> 5 * new_runs) + (0 if new_runs else open_run)
-            self.skip(used)
 
             if due:
                 self.close_indices(indices_ended - due, min(due, 6), due_quotients, index_bits)
