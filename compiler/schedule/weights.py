@@ -52,16 +52,13 @@ class WeightStore:
         if (encoded := self._encoded.get(key := (filters, order, slice_depth))) is None:
             if (records := self._records.get(filters)) is None:
                 records = self._records[filters] = scale_records(filters.biases, filters.multipliers, filters.shifts)
-            weights, slices = self._weights(filters), []
-            for start, count in depth_slices(len(filters.weights), slice_depth):
-                scales = scale_stream(records, start, count)
-                slices.append(EncodedWeights(scales + weights.stream(order, start, count), len(scales)))
-            encoded = self._encoded[key] = tuple(slices)
+            weights, slices = self._weights(filters), depth_slices(len(filters.weights), slice_depth)
+            encoded = self._encoded[key] = tuple([weights.encode(order, *each, records) for each in slices])
         return encoded
 
     def _weights(self, filters: Filters) -> "_Weights":
         if (found := self._of_filters.get(filters)) is None:
-            new = _Weights(np.ascontiguousarray(filters.weights), self._encoder)
+            new = _Weights(np.ascontiguousarray(filters.weights, np.int16), self._encoder)
             alike = self._by_checksum.setdefault(new.checksum(), [])
             if (found := next((each for each in alike if np.array_equal(each.values, new.values)), None)) is None:
                 alike.append(found := new)
@@ -78,7 +75,7 @@ class _Weights:
             self._sample = np.concatenate([values[start : start + _SAMPLE_GROUP] for start in starts])
             self._rough_sample = sum([before[start + _SAMPLE_GROUP] - before[start] for start in starts])
         self._sample_bytes: dict[WeightOrder, int] = {}
-        self._streams: dict[tuple[WeightOrder, int, int], bytes] = {}
+        self._slices: dict[tuple[WeightOrder, int, int], EncodedWeights] = {}
 
     def checksum(self) -> tuple[tuple[int, ...], int, int]:
         return self.values.shape, self._rough_before[-1], zlib.crc32(self._sample.data)
@@ -88,16 +85,20 @@ class _Weights:
         if (sample_bytes := self._sample_bytes.get(order)) is None:
             sample_bytes = self._sample_bytes[order] = self._encoder.planned_bytes(reorder(self._sample, order))
         before, sizes = self._rough_before, []
-        for start, count in depth_slices(len(self.values), slice_depth):
+        for start, count in depth_slices(len(before) - 1, slice_depth):
             stream_bytes = (before[start + count] - before[start]) * sample_bytes // self._rough_sample
             sizes.append(round_up(stream_bytes + count * RECORD_BYTES + _SLICE_OVERHEAD_BYTES, ALIGNMENT))
         return tuple(sizes)
 
-    def stream(self, order: WeightOrder, start: int, count: int) -> bytes:
-        values = self.values[start : start + count]
-        if (stream := self._streams.get(key := (order.simplest_for(values.shape), start, count))) is None:
-            stream = self._streams[key] = self._encoder.encode(reorder(values, order))
-        return stream
+    def encode(self, order: WeightOrder, start: int, count: int, records: bytes) -> EncodedWeights:
+        """One depth slice. Its stream is coded once, whichever scales go with it."""
+        values, scales = self.values[start : start + count], scale_stream(records, start, count)
+        if (known := self._slices.get(key := (order.simplest_for(values.shape), start, count))) is None:
+            stream = self._encoder.encode(reorder(values, order))
+            known = self._slices[key] = EncodedWeights(scales + stream, len(scales))
+        if known.data.startswith(scales):
+            return known
+        return EncodedWeights(scales + known.data[len(scales) :], len(scales))
 
 
 def _sample_starts(bits_before: list[int], weights_each: int) -> list[int]:

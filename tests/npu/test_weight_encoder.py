@@ -76,7 +76,7 @@ def interpreted():
     """A second copy of the encoder, loaded from its sources as where there is no C compiler."""
     package = compiler.npu.weights
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("survey", "alphabet", "bitstream", "slicing", "order", "encoder"):
+        for name in ("survey", "alphabet", "bitstream", "prices", "slicing", "encoder"):
             path = Path(package.__file__).with_name(f"{name}.py")
             spec = importlib.util.spec_from_file_location(f"{package.__name__}.{name}", path)
             module = importlib.util.module_from_spec(spec)

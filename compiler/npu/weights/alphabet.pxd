@@ -10,7 +10,7 @@ cdef class Alphabet:
     cdef int16_t[32] palette
     cdef int16_t[512] indices
     cdef bint has_runs
-    cdef int64_t size, direct_offset, largest_code, largest_index, entry_bits, header_bits, raw_bits
+    cdef int64_t size, direct_offset, largest_code, entry_bits, header_bits, raw_bits, truncated_bits
 
     @cython.locals(code=int64_t, index=int64_t, largest_entry=int64_t)
     cpdef fill(self, bint has_runs, list palette, int64_t direct_offset, int64_t largest_code, int64_t largest_index)

@@ -25,8 +25,8 @@ class Alphabet:
         self.indices = table(CODES)  # by code
         self.has_runs = False  # zeros are run-length coded, and need no index
         self.size = self.direct_offset = 0
-        self.largest_code = self.largest_index = 0  # among the codes that it was made for
-        self.entry_bits = self.header_bits = self.raw_bits = 0
+        self.largest_code = 0  # among those that it was made for
+        self.entry_bits = self.header_bits = self.raw_bits = self.truncated_bits = 0
 
     def fill(
         self, has_runs: bool, palette: list[int], direct_offset: int, largest_code: int, largest_index: int
@@ -41,10 +41,11 @@ class Alphabet:
             code = self.palette[index] = palette[index]
             self.indices[code & 511] = index
             largest_entry = max(largest_entry, code)
-        self.largest_code, self.largest_index = largest_code, largest_index
+        self.largest_code = largest_code
         self.entry_bits = max(2, _bit_length(largest_entry if self.size else largest_index))
         self.header_bits = _HEADER_BITS + self.size * self.entry_bits
         self.raw_bits = _bit_length(self.size - 1) if self.size else self.entry_bits
+        self.truncated_bits = min(_bit_length(largest_index // 3), 5)  # the fewest that leave no quotient above 2
 
 
 class AlphabetSearch:
@@ -115,7 +116,7 @@ class AlphabetSearch:
                 self._quotient_sums[bits * 128 + place] = sums
 
     def _rank(self, by_saving: int) -> None:
-        """Finds the 32 most frequent codes; or those of 0 and 1, and then those that a palette saves most on."""
+        """Finds the 32 most frequent codes; or those of 0 and +1, and then those that a palette saves most on."""
         ranked = 0
         for position in range(self._used_count):
             code = self._used[position]

@@ -1,7 +1,7 @@
 """Codes weights, already in the NPU's order, as a weight stream.
 
 A stream is coded in sections, each short enough to be one slice. For each, `alphabet` proposes a few palettes,
-`slicing` finds the cheapest way through it with them, and `bitstream` writes that down.
+`slicing` finds the cheapest way through it by their `prices`, and `bitstream` writes that down.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from compiler.npu.weights import alphabet, bitstream, order, slicing, survey
+from compiler.npu.weights import alphabet, bitstream, order, prices, scales, slicing, survey
 from compiler.npu.weights.alphabet import MAX_PALETTE
 from compiler.npu.weights.bitstream import END_MARK_BITS, StreamWriter
 from compiler.npu.weights.slicing import SliceSearch
@@ -22,7 +22,8 @@ _VALUES_PER_FRESH_PALETTE = 512
 
 def is_native() -> bool:
     """False where the loops were not compiled, and run as plain Python: the same bytes, far more slowly."""
-    return not any(str(each.__file__).endswith(".py") for each in (alphabet, bitstream, order, slicing, survey))
+    modules = alphabet, bitstream, order, prices, scales, slicing, survey
+    return not any(str(module.__file__).endswith(".py") for module in modules)
 
 
 class Encoder:

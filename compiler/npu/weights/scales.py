@@ -1,26 +1,32 @@
+# cython: wraparound=False
 """The scale stream: a bias, a multiplier and a shift for each output channel."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 RECORD_BYTES = 10
-_RECORD = np.dtype([("bias_low", "<u4"), ("bias_high", "i1"), ("multiplier", "<u4"), ("shift", "u1")])
-_FIELDS = (("bias", -(2**39), 2**39 - 1), ("multiplier", 0, 2**32 - 1), ("shift", 0, 63))
 
 
 def scale_records(biases: NDArray[np.int64], multipliers: NDArray[np.int64], shifts: NDArray[np.int64]) -> bytes:
     """One for each bias, with no gaps."""
-    columns = np.array([biases, multipliers, shifts])
-    for (name, lowest, highest), *ends in zip(_FIELDS, columns.min(1).tolist(), columns.max(1).tolist(), strict=True):
-        for value in ends:
-            if not lowest <= value <= highest:
-                raise ValueError(f"a {name} of {value} is outside {lowest} to {highest}")
-    records = np.empty(len(biases), _RECORD)
-    records["bias_low"] = biases  # the assignment keeps the low bits
-    records["bias_high"] = biases >> 32
-    records["multiplier"] = multipliers
-    records["shift"] = shifts
-    return records.tobytes()
+    records = bytearray(len(biases) * RECORD_BYTES)
+    _fill(memoryview(records), "bias", biases, 0, 5, -(2**39), 2**39 - 1)
+    _fill(memoryview(records), "multiplier", multipliers, 5, 4, 0, 2**32 - 1)
+    _fill(memoryview(records), "shift", shifts, 9, 1, 0, 63)
+    return bytes(records)
+
+
+def _fill(
+    records: memoryview, name: str, column: NDArray[np.int64], offset: int, size: int, lowest: int, highest: int
+) -> None:
+    """One field of every record, least significant byte first."""
+    values, step = np.asarray(column, np.int64).data, RECORD_BYTES
+    for channel in range(len(records) // step):
+        value = values[channel]
+        if not lowest <= value <= highest:
+            raise ValueError(f"a {name} of {value} is outside {lowest} to {highest}")
+        for place in range(size):
+            records[channel * step + offset + place] = value >> 8 * place & 0xFF
 
 
 def scale_stream(records: bytes, start: int, count: int) -> bytes:

@@ -16,15 +16,13 @@ import numpy as np
 
 from compiler.npu.weights.alphabet import Alphabet, AlphabetSearch
 from compiler.npu.weights.bitstream import NO_RUNS, RAW, SLICE_HEADER_BITS, Slice
-from compiler.npu.weights.survey import CODES, MAX_SECTION_VALUES, Section, table
+from compiler.npu.weights.prices import ILLEGAL_BITS, RAW_MODE, TRUNCATED_MODE, Prices
+from compiler.npu.weights.survey import MAX_SECTION_VALUES, Section, table
 
-_SLICE_BITS = SLICE_HEADER_BITS  # the .pxd makes a C variable of it, which it cannot do for an imported name
-# Index modes 0 to 5 are Golomb-Rice with that many remainder bits.
-_TRUNCATED_MODE = 6
-_RAW_MODE = 7
-_MAX_QUOTIENT = 31
+# The .pxd makes C variables of these, which it cannot do for imported names.
+_SLICE_BITS, _ILLEGAL_BITS = SLICE_HEADER_BITS, ILLEGAL_BITS
 _FILLER_BITS = 6  # in a lane's last round
-_ILLEGAL = 2000  # dearer than a step's detour by mode 5, which takes any index; a granule of them still fits 16 bits
+_ZEROS = 4  # the number of the alphabet of a slice of zeros
 _NEVER = 1 << 60
 # Beside its header and alphabet, a slice of zeros holds one raw index and two runs.
 _ZERO_SLICE_BITS = SLICE_HEADER_BITS + 13 + 2 + 8 + 3
@@ -32,34 +30,19 @@ _VALUES_PER_SPARSE_GRANULE = 128
 
 
 class SliceSearch:
-    """A state's number is `alphabet × 32 + zdiv × 8 + index mode`. Alphabet 4 is that of a slice of zeros."""
+    """A state's number is `alphabet × 32 + zdiv × 8 + index mode`."""
 
     def __init__(self, section: Section) -> None:
-        self._section, self._alphabet_search = section, AlphabetSearch(section)
+        self._section, self._alphabet_search, self._prices = section, AlphabetSearch(section), Prices(section)
         self._alphabets = [Alphabet() for _ in range(5)]
-        self._alphabets[4].fill(True, [], 0, 0, 0)  # it must still code one weight, so here zero has an index
+        self._alphabets[_ZEROS].fill(True, [], 0, 0, 0)  # it must still code one weight, so here zero has an index
         self._alphabet_count = self._first = self._last = self._cheapest = 0
         self._has_runs, self._header_bits = table(4), table(4)
         self._cheapest_in, self._opening_bits = table(4), table(4)
-        self._prices = table(4 * CODES * 8)  # a row for each alphabet and code
-        self._rice_prices = table(CODES * 8)  # a row for each index
-        self._step_prices = table(8)
-        self._fresh = [mode - 8 * _FILLER_BITS * (mode == _RAW_MODE) for mode in range(8)]  # raw has no cells to fill
-        self._run_length, self._run_cells = 0, table(9)  # by how many zeros are in a row: as `_run_prices` gives
+        self._fresh = [mode - 8 * _FILLER_BITS * (mode == RAW_MODE) for mode in range(8)]  # raw has no cells to fill
         self._paths, self._starts = table(128), table(128)  # by state
         # By granule and alphabet: the path that a slice which opens there would follow.
         self._before = np.empty(MAX_SECTION_VALUES // 8 * 5, np.int64).data
-        self._tabulate()
-
-    def _tabulate(self) -> None:
-        for run in range(1, 9):
-            for zdiv in range(1, 4):
-                ends_cell = run % (1 << zdiv) == 0
-                self._run_cells[run] += ends_cell << 16 * zdiv
-        for index in range(512):
-            for mode in range(6):
-                quotient = index >> mode
-                self._rice_prices[index * 8 + mode] = quotient + 1 + mode if quotient <= _MAX_QUOTIENT else _ILLEGAL
 
     def plan(self, first: int, last: int) -> int:
         """Finds the way through the granules from `first` up to `last`, and gives its bits."""
@@ -69,7 +52,7 @@ class SliceSearch:
         self._section.count(first, last)
         if not self._section.is_all_zeros:
             self._add_alphabets(False)
-            # Trying runs makes the search three times as slow, and a few stray zeros cannot repay their headers.
+            # Trying runs is slow, and a few stray zeros cannot repay their headers.
             if self._section.sparse_granules * _VALUES_PER_SPARSE_GRANULE >= (last - first) * 8:
                 self._add_alphabets(True)
         self._run()
@@ -80,27 +63,13 @@ class SliceSearch:
         has_palette = self._alphabet_search.choose(has_runs, self._alphabets[first], self._alphabets[first + 1])
         self._alphabet_count += 1 + has_palette
         for number in range(first, self._alphabet_count):
-            self._price(number, self._alphabets[number])
-
-    def _price(self, number: int, alphabet: Alphabet) -> None:
-        self._has_runs[number], self._header_bits[number] = alphabet.has_runs, alphabet.header_bits
-        self._cheapest_in[number] = _NEVER
-        raw_limit, truncated_bits = alphabet.size or 1 << alphabet.raw_bits, _truncated_remainder_bits(alphabet)
-        for code in range(alphabet.has_runs, alphabet.largest_code + 1):
-            if not self._section.counts[code]:
-                continue
-            index, row = alphabet.indices[code], (number * 512 + code) * 8
-            for mode in range(8):
-                self._prices[row + mode] = self._rice_prices[index * 8 + mode]
-            quotient = index >> truncated_bits
-            self._prices[row + 6] = min(quotient + 1, 2) + truncated_bits if quotient <= 2 else _ILLEGAL
-            self._prices[row + 7] = alphabet.raw_bits if index < raw_limit else _ILLEGAL
-        if alphabet.has_runs:
-            for mode in range(8):
-                self._prices[number * 512 * 8 + mode] = 0
+            alphabet = self._alphabets[number]
+            self._prices.set_alphabet(number, alphabet)
+            self._has_runs[number], self._header_bits[number] = has_runs, alphabet.header_bits
+            self._cheapest_in[number] = _NEVER
 
     def _run(self) -> None:
-        zero_path, self._cheapest, self._run_length = _NEVER, 0, 0
+        zero_path, self._cheapest = _NEVER, 0
         granule = self._first
         while granule < self._last:
             span, weights = 1, self._section.nonzeros[granule]
@@ -111,15 +80,15 @@ class SliceSearch:
             if weights:
                 zero_path = _NEVER
             else:
-                self._before[granule * 5 + 4] = self._cheapest
-                opening = ((self._cheapest >> 24) + _ZERO_SLICE_BITS) << 24 | granule << 8 | 4 * 32
+                self._before[granule * 5 + _ZEROS] = self._cheapest
+                opening = ((self._cheapest >> 24) + _ZERO_SLICE_BITS) << 24 | granule << 8 | _ZEROS * 32
                 zero_path = min(zero_path, opening) + (span << 24)
             self._cheapest = min(self._advance_all(granule, span, weights), zero_path)
             granule += span
 
     def _advance_all(self, granule: int, span: int, weights: int) -> int:
         """Takes every alphabet's paths over a step, and gives the cheapest."""
-        cheapest, run_prices = _NEVER, 0
+        cheapest, run_bits = _NEVER, 0
         for number in range(self._alphabet_count):
             if self._has_runs[number]:
                 # One that would have to be stated anew can wait for more zeros than one in eight.
@@ -127,44 +96,15 @@ class SliceSearch:
                 if weights > 7 * span and lag > self._header_bits[number]:
                     self._cheapest_in[number] = _NEVER
                     continue
-                run_prices = run_prices or self._run_prices(granule, span, weights)
+                run_bits = run_bits or self._prices.run_bits(granule, span, weights)
             if weights:
-                self._price_granules(number * 512, granule, span)
+                self._prices.price_weights(number, granule, span)
             else:
-                self._price_zeros(number * 512, span)
-            cheapest = min(cheapest, self._advance(granule, number, run_prices, weights))
+                self._prices.price_zeros(number, span)
+            cheapest = min(cheapest, self._advance(granule, number, run_bits, weights))
         return cheapest
 
-    def _run_prices(self, granule: int, span: int, weights: int) -> int:
-        """16 bits for each zdiv. A weight brings a run's closing cell and remainder; 2^zdiv zeros in a row, a cell."""
-        if weights == 0:
-            self._run_length += 8 * span
-            return (((span << 16) + 2 * span << 16) + 4 * span << 16) + 8 * span
-        prices, run = (((4 * weights << 16) + 3 * weights << 16) + 2 * weights << 16) + 8 * span, self._run_length
-        for position in range(granule * 8, (granule + span) * 8):
-            run = ((run & 7) + 1) * (self._section.codes[position] == 0)
-            prices += self._run_cells[run]
-        self._run_length = run
-        return prices
-
-    def _price_granules(self, first_row: int, granule: int, span: int) -> None:
-        sums = [0, 0, 0, 0, 0, 0, 0, 0]
-        for each in range(granule, granule + span):
-            for place in range(8):
-                row = (first_row + self._section.codes[each * 8 + place]) * 8
-                for mode in range(8):
-                    sums[mode] += self._prices[row + mode]
-            for mode in range(8):
-                sums[mode] = min(sums[mode], _ILLEGAL)
-        for mode in range(8):
-            self._step_prices[mode] = 8 * sums[mode]
-
-    def _price_zeros(self, first_row: int, span: int) -> None:
-        """A price is capped only where a slice of zeros beats it by far."""
-        for mode in range(8):
-            self._step_prices[mode] = 8 * min(self._prices[first_row * 8 + mode] * 8 * span, _ILLEGAL)
-
-    def _advance(self, granule: int, number: int, run_prices: int, weights: int) -> int:
+    def _advance(self, granule: int, number: int, run_bits: int, weights: int) -> int:
         """Takes one alphabet's paths over a step, and gives the cheapest."""
         has_runs = self._has_runs[number]
         before = self._cheapest
@@ -179,14 +119,14 @@ class SliceSearch:
         if self._cheapest_in[number] == _NEVER:  # it has no paths to go on with
             self._opening_bits[number] = bits
             for state in range(32):
-                self._paths[number * 32 + state] = 8 * _ILLEGAL
+                self._paths[number * 32 + state] = 8 * _ILLEGAL_BITS
         rise = 8 * (bits - self._opening_bits[number])
         self._opening_bits[number] = bits
 
         if has_runs:
             best = _NEVER
             for zdiv in range(4):
-                least = self._step(number * 32 + zdiv * 8, granule, rise, 8 * (run_prices >> 16 * zdiv & 0xFFFF))
+                least = self._step(number * 32 + zdiv * 8, granule, rise, run_bits >> 16 * zdiv & 0xFFFF)
                 best = min(best, (least >> 3) * 32 + zdiv * 8 + (least & 7))
             bits, state = bits + (best >> 5), number * 32 + (best & 31)
         else:
@@ -196,13 +136,14 @@ class SliceSearch:
         self._cheapest_in[number] = bits << 24 | start << 8 | state
         return self._cheapest_in[number]
 
-    def _step(self, row: int, granule: int, rise: int, run_price: int) -> int:
+    def _step(self, row: int, granule: int, rise: int, run_bits: int) -> int:
+        """Takes a row of paths over a step, and gives the least. Opening a slice costs `rise` more than it did."""
         least = 0x7FFF
         for mode in range(8):
             staying, opening, start = self._paths[row + mode] - rise, self._fresh[mode], self._starts[row + mode]
             self._starts[row + mode] = granule if opening < staying else start
             path = min(staying, opening)
-            path += self._step_prices[mode] + run_price
+            path += 8 * (self._prices.index_bits[mode] + run_bits)
             self._paths[row + mode] = path
             least = min(least, path)
         return least
@@ -218,20 +159,12 @@ class SliceSearch:
             while alphabet.has_runs and first_weight < stop and codes[first_weight] == 0:
                 first_weight += 1
             if first_weight == stop:
-                alphabet, zdiv, mode = self._alphabets[4], 3, _RAW_MODE
+                alphabet, zdiv, mode = self._alphabets[_ZEROS], 3, RAW_MODE
             elif granule > self._first and path >> 5 & 7 == number and first_weight - start < 8:
                 start = first_weight  # it cannot open with a run, so the slice before takes the zeros
-            is_truncated = mode == _TRUNCATED_MODE
-            wdiv = _truncated_remainder_bits(alphabet) if is_truncated else RAW if mode == _RAW_MODE else mode
+            is_truncated = mode == TRUNCATED_MODE
+            wdiv = alphabet.truncated_bits if is_truncated else RAW if mode == RAW_MODE else mode
             slices.append(Slice(start, stop, alphabet, zdiv if alphabet.has_runs else NO_RUNS, wdiv, is_truncated))
             stop = start
         slices.reverse()
         return slices
-
-
-def _truncated_remainder_bits(alphabet: Alphabet) -> int:
-    """The fewest that leave no quotient above 2, if any do."""
-    bits = 0
-    while bits < 5 and alphabet.largest_index >> bits > 2:
-        bits += 1
-    return bits

@@ -103,8 +103,10 @@ def rough_bits_before(weights: memoryview, channels: int) -> list[int]:
             nonzeros += weight != 0
         fewest = 9 * length
         for bits in range(6):
-            unary = max(0, (4 * magnitudes - nonzeros * ((1 << bits) - 1)) >> (bits + 1))
-            fewest = min(fewest, unary + min(length * (bits + 1), nonzeros * (bits + 3) + length // 8))
+            # An index is about twice a magnitude, and its remainder holds half of 2^bits in the mean.
+            unary = max(0, (4 * magnitudes - (nonzeros << bits)) >> (bits + 1))
+            plain, with_runs = length * (bits + 1), nonzeros * (bits + 3) + length // 8
+            fewest = min(fewest, unary + min(plain, with_runs))
         total += fewest + 1
         before.append(total)
     return before
