@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-cdef int64_t _WORK_LIMIT, _BACKTRACKING, _CROWD, _CEILINGS_TRIED, _MOST_CLIMBS
+cdef int64_t _WORK_LIMIT, _BACKTRACKING, _CROWD, _CEILINGS_TRIED, _MOST_CLIMBS, _NO_TOP
 
 @cython.final
 cdef class Slot:
@@ -10,7 +10,7 @@ cdef class Slot:
     cdef public Slot source
     cdef list neighbours
     cdef readonly object key
-    cdef int64_t rank, best_address
+    cdef int64_t rank, best_address, tried
 
 @cython.final
 cdef class Load:
@@ -28,10 +28,10 @@ cdef class Load:
 cdef class _Packer:
     cdef list _slots
     cdef int64_t[::1] _lows, _highs
-    cdef int64_t _best_top, _work_of_a_pass
+    cdef int64_t _best_top
 
-    @cython.locals(slot=Slot, other=Slot)
-    cdef _find_neighbours(self)
+    @cython.locals(slot=Slot, other=Slot, work=int64_t)
+    cdef int64_t _find_neighbours(self) except -1
 
     @cython.locals(slot=Slot)
     cdef search(self, Load load, int64_t alignment, int64_t goal, int64_t effort)
@@ -48,27 +48,40 @@ cdef class _Packer:
     cdef int64_t _top(self) except -1
 
     @cython.locals(slot=Slot, start=int64_t)
-    cdef _first_fit(self, list order)
+    cdef _first_fit(self, list order, int64_t kept)
+
+    @cython.locals(slot=Slot, other=Slot, start=int64_t, at=int64_t, low=int64_t, high=int64_t, has_overlaid=bint)
+    cdef _first_fit_in_a_crowd(self, list order)
 
     @cython.locals(slot=Slot, rank=int64_t)
-    cdef _lower_ceilings(self, int64_t goal, int64_t alignment, int64_t attempts, int64_t effort)
+    cdef _lower_ceilings(self, int64_t goal, int64_t alignment, int64_t attempts, int64_t tries)
 
-    @cython.locals(slot=Slot, other=Slot, ends=list, culprits=set, depth=int64_t, back=int64_t, end=int64_t)
+    @cython.locals(slot=Slot, blamed=list, depth=int64_t, back=int64_t)
     cdef bint _pack_under(self, int64_t ceiling, list order, int64_t tries) except -1
 
-    @cython.locals(start=int64_t, latest=int64_t, address=int64_t)
-    cdef list _gap_ends(self, Slot slot, int64_t highest)
+    @cython.locals(start=int64_t, best=int64_t, address=int64_t)
+    cdef bint _take_next_end(self, Slot slot, int64_t highest) except -1
 
-    @cython.locals(slot=Slot, moved=Slot)
+    @cython.locals(slot=Slot, moved=Slot, ahead_of=Slot, is_first_fit=bint)
     cdef _climb(self, int64_t goal, int64_t tries)
+
+    @cython.locals(slot=Slot, rank=int64_t)
+    cdef list _sticking_out(self, list order, int64_t goal)
 
     @cython.locals(slot=Slot, excess=int64_t)
     cdef int64_t _excess(self, int64_t goal) except -1
 
-    @cython.locals(other=Slot)
+    @cython.locals(other=Slot, low=int64_t, high=int64_t)
     cdef int64_t _find_taken(self, Slot slot) except -1
 
     cdef int64_t _sorted(self, int64_t count) except -1
+
+cdef (int64_t, int64_t) _forbidden(Slot slot, Slot other) noexcept
+
+@cython.locals(other=Slot, bits=object)
+cdef _earlier_neighbours(Slot slot)
+
+cdef _bit(rank)
 
 @cython.locals(number=int64_t)
 cdef int64_t _below(bits, int64_t count) except -1

@@ -4,7 +4,8 @@
 Two buffers that live together forbid a range of distances between their addresses: usually any at which they would
 touch, but less where one may lie over the other. Two searches take turns, and both stop at the lower bound or after
 counted work, never by the clock. One tries orders in which each buffer takes the lowest place left. The other fixes a
-top and goes through time, pushing each buffer against either end of a gap, which is what chains of layers need.
+top and goes through time, pushing each buffer against either end of a gap, which is what chains of layers need. In a
+crowd, where hundreds live together, neither search could afford a second try, so only three plain orders are tried.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,7 @@ _BACKTRACKING = 6  # placements tried, for each buffer
 _CROWD = 64  # neighbours: where buffers have more, each placement takes longer, so fewer are tried
 _CEILINGS_TRIED = 8
 _MOST_CLIMBS = 200
+_NO_TOP = 1 << 62
 _KEY = attrgetter("key")
 
 
@@ -30,7 +32,7 @@ class Slot:
         # Notes of the search.
         self.neighbours: list[Slot]
         self.key: object
-        self.rank = self.best_address = 0
+        self.rank = self.best_address = self.tried = 0
 
 
 class Load:
@@ -76,9 +78,10 @@ class Load:
 
 def allocate(slots: list[Slot], load: Load, alignment: int, good_enough: int = 0, effort: int = 1) -> int:
     """Gives each slot its address, and returns the top. All sizes and distances are multiples of `alignment`."""
+    if not slots:
+        return 0
     packer = _Packer(slots)
-    if slots:
-        packer.search(load, alignment, max(load.peak_bytes, good_enough), effort)
+    packer.search(load, alignment, max(load.peak_bytes, good_enough), effort)
     return packer.finish()
 
 
@@ -86,38 +89,26 @@ class _Packer:
     """A slot's `address` is that of the packing being tried, and its `best_address` that of the best so far."""
 
     def __init__(self, slots: list[Slot]) -> None:
-        self._slots, self._best_top, self._work_of_a_pass = slots, 0, len(slots)
+        self._slots, self._best_top = slots, _NO_TOP
         self._lows, self._highs = _integers(len(slots)), _integers(len(slots))
-        self._find_neighbours()
-
-    def _find_neighbours(self) -> None:
-        for slot in self._slots:
-            slot.key, slot.neighbours = slot.first, []
-        alive: list[Slot] = []
-        for slot in self._by_key():
-            for other in alive:
-                if other.last >= slot.first:
-                    slot.neighbours.append(other)
-                    other.neighbours.append(slot)
-            self._work_of_a_pass += 2 * len(slot.neighbours)
-            alive = [*slot.neighbours, slot]
 
     def search(self, load: Load, alignment: int, goal: int, effort: int) -> None:
-        for slot in self._slots:  # the tightest first
-            slot.key = (-load._most(slot), -slot.size_bytes)
-        self._first_fit(self._by_key())
-        self._keep()
-        for by_bulk in range(2):  # the largest first, and then the bulkiest in space and time
+        work_of_a_pass = self._find_neighbours()
+        for order in range(3):  # the tightest first, the largest, and the bulkiest in space and time
             if self._best_top > load.peak_bytes:
                 for slot in self._slots:
-                    slot.key = -slot.size_bytes * (slot.last - slot.first + 1 if by_bulk else 1)
-                self._first_fit(self._by_key())
+                    bulk = slot.size_bytes * (slot.last - slot.first + 1 if order == 2 else 1)
+                    slot.key = (0 if order else -load._most(slot), -bulk)
+                if work_of_a_pass:
+                    self._first_fit(self._by_key(), 0)
+                else:
+                    self._first_fit_in_a_crowd(self._by_key())
                 if self._top() < self._best_top:
                     self._keep()
-        passes = max(effort * _WORK_LIMIT // self._work_of_a_pass, 1)
-        if self._best_top > goal:
-            self._lower_ceilings(goal, alignment, min(passes // _BACKTRACKING + 1, _CEILINGS_TRIED), effort)
-        if self._best_top > goal:
+        if work_of_a_pass and self._best_top > goal:
+            count, passes = len(self._slots), max(effort * _WORK_LIMIT // work_of_a_pass, 1)
+            tries = max(effort * _BACKTRACKING * count * _CROWD * count // max(work_of_a_pass, _CROWD * count), count)
+            self._lower_ceilings(goal, alignment, min(passes // _BACKTRACKING + 1, _CEILINGS_TRIED), tries)
             self._climb(goal, min(passes, _MOST_CLIMBS * effort))
 
     def finish(self) -> int:
@@ -125,6 +116,22 @@ class _Packer:
             slot.address, slot.key = slot.best_address, None
             slot.neighbours.clear()
         return self._best_top
+
+    def _find_neighbours(self) -> int:
+        """Gives the work of placing each slot once; or 0 if they are a crowd, and then not all are found."""
+        for slot in self._slots:
+            slot.key, slot.neighbours = slot.first, []
+        work, most = len(self._slots), max(_WORK_LIMIT, _CROWD * len(self._slots))
+        alive: list[Slot] = []
+        for slot in self._by_key():
+            for other in alive:
+                if other.last >= slot.first:
+                    slot.neighbours.append(other)
+                    other.neighbours.append(slot)
+            work, alive = work + 2 * len(slot.neighbours), [*slot.neighbours, slot]
+            if work > most:
+                return 0
+        return work
 
     def _by_key(self) -> list[Slot]:
         return sorted(self._slots, key=_KEY)
@@ -140,25 +147,53 @@ class _Packer:
             top = max(top, slot.address + slot.size_bytes)
         return top
 
-    def _first_fit(self, order: list[Slot]) -> None:
-        for slot in order:
-            slot.address = -1
-        for slot in order:
-            start = 0
+    def _first_fit(self, order: list[Slot], kept: int) -> None:
+        """The first `kept` have their best addresses. It gives up once the top is above the best."""
+        for index in range(len(order)):
+            slot = order[index]
+            slot.address = slot.best_address if index < kept else -1
+        for index in range(kept, len(order)):
+            slot, start = order[index], 0
             for taken in range(self._find_taken(slot)):
                 if start <= self._lows[taken]:
                     break
                 start = max(start, self._highs[taken])
             slot.address = start
+            if start + slot.size_bytes > self._best_top:
+                return
 
-    def _lower_ceilings(self, goal: int, alignment: int, attempts: int, effort: int) -> None:
+    def _first_fit_in_a_crowd(self, order: list[Slot]) -> None:
+        """From one list of all by address, which needs no neighbours and no sorting."""
+        placed: list[Slot] = []
+        for slot in order:
+            start, at, is_under_one = 0, 0, False
+            while at < len(placed):
+                other, at = placed[at], at + 1
+                if other.last < slot.first or slot.last < other.first:
+                    continue
+                if start + slot.size_bytes <= other.address:
+                    break
+                low, high = _forbidden(slot, other)
+                # Moving up may take it too far into one that it has passed, whose start it may overlay.
+                if low < start < high:
+                    start, at, is_under_one = high, 0 if is_under_one else at, False
+                elif start <= low:
+                    is_under_one = True
+            slot.address, at = start, len(placed)
+            while at:
+                other = placed[at - 1]
+                if other.address <= start:
+                    break
+                at -= 1
+            placed.insert(at, slot)
+
+    def _lower_ceilings(self, goal: int, alignment: int, attempts: int, tries: int) -> None:
         """The goal first, and then by halving."""
         for slot in self._slots:
             slot.key = (slot.first, -slot.last, -slot.size_bytes)
-        in_time, count, failed = self._by_key(), len(self._slots), goal - alignment
+        in_time, failed = self._by_key(), goal - alignment
         for rank, slot in enumerate(in_time):
-            slot.rank = rank
-        tries = max(effort * _BACKTRACKING * count * _CROWD * count // max(self._work_of_a_pass, _CROWD * count), count)
+            slot.rank, slot.key = rank, None
         for attempt in range(attempts):
             if self._best_top <= failed + alignment:
                 break
@@ -171,74 +206,69 @@ class _Packer:
     def _pack_under(self, ceiling: int, order: list[Slot], tries: int) -> bool:
         """Depth first. When a slot finds no place, it goes back to the last one that was in its way."""
         for slot in order:
-            slot.address = -1
-        untried: list[list[int]] = []
-        blamed: dict[int, set[int]] = {}  # by those that came back to each depth
-        depth = 0
-        while depth < len(order):
+            slot.address = slot.tried = -1
+        blamed, depth = [0] * len(order), 0  # a bit for each rank, by those that came back to each depth
+        while depth < len(order) and tries >= 0:
             slot = order[depth]
-            untried.append(ends := self._gap_ends(slot, ceiling - slot.size_bytes))
-            blamed.pop(depth, None)
-            while not ends:
-                culprits = blamed.get(depth) or set()
-                for other in slot.neighbours:
-                    if other.rank < depth:
-                        culprits.add(other.rank)
-                if not culprits:
-                    return False
-                culprits.remove(back := max(culprits))
-                culprits.update(blamed.get(back, ()))
-                blamed[back] = culprits
-                while depth > back:
-                    untried.pop()
-                    depth -= 1
-                    slot, ends = order[depth], untried[depth]
-                    slot.address = -1
-            end = ends.pop()
-            slot.address = ceiling - slot.size_bytes - (end >> 1) if end & 1 else end >> 1
-            depth, tries = depth + 1, tries - 1
-            if tries < 0:
+            if self._take_next_end(slot, ceiling - slot.size_bytes):
+                depth, tries = depth + 1, tries - 1
+                continue
+            if not (culprits := blamed[depth] | _earlier_neighbours(slot)):
                 return False
-        return True
+            back = culprits.bit_length() - 1
+            blamed[back] |= culprits ^ _bit(back)
+            while depth > back:
+                blamed[depth], slot.tried, depth = 0, -1, depth - 1
+                slot = order[depth]
+                slot.address = -1
+        return tries >= 0
 
-    def _gap_ends(self, slot: Slot, highest: int) -> list[int]:
-        """The lowest and highest address of each range that it can take, with those nearest the middle first.
-        Each is twice its distance from 0, or one more than twice its distance from `highest` if that is nearer."""
-        ends, start, latest, count = [], 0, -1, self._find_taken(slot)
+    def _take_next_end(self, slot: Slot, highest: int) -> bool:
+        """Of the lowest and highest addresses of the ranges that it can take, those far from the middle go first: by
+        twice the distance from 0, or by one more than twice the distance from `highest`."""
+        start, best, count = 0, _NO_TOP, self._find_taken(slot)
         for taken in range(count + 1):
             stop = min(self._lows[taken], highest) if taken < count else highest
             for side in range(2 if start <= stop else 0):
-                if (address := stop if side else start) > latest:
-                    ends.append(min(2 * address, 2 * (highest - address) + 1))
-                    latest = address
+                address = stop if side else start
+                turn = min(2 * address, 2 * (highest - address) + 1)
+                if slot.tried < turn < best:
+                    best, slot.address = turn, address
             if taken < count:
                 start = max(start, self._highs[taken])
-        ends.sort()
-        ends.reverse()
-        return ends
+        slot.tried = best
+        return best < _NO_TOP
 
     def _climb(self, goal: int, tries: int) -> None:
         """From the order of the best addresses."""
         for slot in self._slots:
             slot.key = slot.address = slot.best_address
         order, least_excess, bits = self._by_key(), self._excess(goal), Random(0).getrandbits
+        sticking, is_first_fit = self._sticking_out(order, goal), False
         while tries and self._best_top > goal:
             # Let a slot that sticks out, or one that is in its way, go ahead of a neighbour.
-            sticking = [slot for slot in order if slot.best_address + slot.size_bytes > goal]
             moved = sticking[_below(bits, len(sticking))]
             for _ in range(_below(bits, 3)):
                 moved = moved.neighbours[_below(bits, len(moved.neighbours))]
-            ahead_of, changed = moved.neighbours[_below(bits, len(moved.neighbours))], []
-            for slot in order:
-                if slot is ahead_of:
-                    changed.append(moved)
-                if slot is not moved:
-                    changed.append(slot)
-            self._first_fit(changed)
+            ahead_of, source = moved.neighbours[_below(bits, len(moved.neighbours))], moved.rank
+            target = ahead_of.rank - (ahead_of.rank > source)
+            order.insert(target, order.pop(source))
+            self._first_fit(order, min(source, target) if is_first_fit else 0)
             top, excess, tries = self._top(), self._excess(goal), tries - 1
             if top < self._best_top or (top == self._best_top and excess <= least_excess):
-                order, least_excess = changed, excess
                 self._keep()
+                sticking, least_excess, is_first_fit = self._sticking_out(order, goal), excess, True
+            else:
+                order.insert(source, order.pop(target))
+
+    def _sticking_out(self, order: list[Slot], goal: int) -> list[Slot]:
+        """It also notes each one's rank in the order."""
+        sticking = []
+        for rank, slot in enumerate(order):
+            slot.rank = rank
+            if slot.best_address + slot.size_bytes > goal:
+                sticking.append(slot)
+        return sticking
 
     def _excess(self, goal: int) -> int:
         """All that sticks out, so that partial progress counts too."""
@@ -253,12 +283,8 @@ class _Packer:
         for other in slot.neighbours:
             if other.address < 0:
                 continue
-            low, high = other.address - slot.size_bytes, other.address + other.size_bytes
-            if other.source is slot:
-                low, high = other.address + other.low, other.address + other.high
-            elif slot.source is other:
-                low, high = other.address - slot.high, other.address - slot.low
-            # In a crowd most lie next to the one before, so joining them leaves few to sort.
+            low, high = _forbidden(slot, other)
+            # Many lie next to the one before, and joining them leaves fewer to sort.
             while count and low < self._highs[count - 1] and self._lows[count - 1] < high:
                 count -= 1
                 low, high = min(low, self._lows[count]), max(high, self._highs[count])
@@ -278,6 +304,31 @@ class _Packer:
                     at -= step
                 self._lows[at], self._highs[at] = low, high
         return count
+
+
+def _forbidden(slot: Slot, other: Slot) -> tuple[int, int]:
+    """The open range of addresses that a neighbour bars it from."""
+    if other.source is slot:
+        return other.address + other.low, other.address + other.high
+    if slot.source is other:
+        return other.address - slot.high, other.address - slot.low
+    return other.address - slot.size_bytes, other.address + other.size_bytes
+
+
+def _earlier_neighbours(slot: Slot) -> int:
+    """A bit for the rank of each."""
+    if not isinstance(bits := slot.key, int):
+        bits = 0
+        for other in slot.neighbours:
+            if other.rank < slot.rank:
+                bits |= _bit(other.rank)
+        slot.key = bits
+    return bits
+
+
+def _bit(rank: int) -> int:
+    """The .pxd leaves the rank a Python integer, so that the shift cannot overflow."""
+    return 1 << rank
 
 
 def _below(bits: Callable[[int], int], count: int) -> int:

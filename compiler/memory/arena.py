@@ -83,7 +83,9 @@ class ArenaPlanner:
 
     def plan(self, stages: tuple[Stage, ...], cache_bytes: int, effort: int) -> Arena:
         """`cache_bytes` is how much of a fast scratch the feature maps may take."""
-        stage_of = [index for index, (first, last, _) in enumerate(stages) for _ in range(first, last + 1)] or [0]
+        stage_of = [] if stages else [0]
+        for index, (first, last, _) in enumerate(stages):
+            stage_of += [index] * (last - first + 1)
         interleaved = frozenset(
             [each for each in self._contested if (stage := stages[stage_of[each]]).first < stage.last]
         )

@@ -1,3 +1,4 @@
+# cython: infer_types=True, binding=False
 """From a schedule to a plan: each step becomes commands with their final addresses, and those are emitted."""
 
 from collections import defaultdict
@@ -48,7 +49,8 @@ class _Placer:
 
     def commands(self, kernels: Sequence[Kernel], first_step: int) -> list[Command]:
         """Of one NPU operator."""
-        placed, commands = list(map(self._place, kernels)), list[Command]()
+        placed = [self._place(kernel) for kernel in kernels]
+        commands: list[Command] = []
         for step, command in enumerate(placed, first_step):
             if step in self._issued_before:
                 commands += self._issued_before[step]

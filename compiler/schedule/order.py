@@ -46,13 +46,13 @@ def reorder(graph: Graph) -> Graph:
     for run in graph.npu_runs():
         peak = max(live[run.start : run.stop])
         goal, fullest = _LEAST_GAIN * peak, nodes[live.index(peak, run.start)]
-        if sum([tensor.size_bytes for tensor in _touched([fullest])]) >= goal:
+        if sum([tensor.size_bytes for tensor in _touches([fullest])]) >= goal:
             continue  # no order takes less than one operation does
         layers = _Layers(nodes[run.start : run.stop], run, spans, live[run.start])
         if layers.have_a_choice():
-            best = min(layers.thrifty_order(False), layers.thrifty_order(True), key=layers.peak_bytes)
-            if layers.peak_bytes(best) < goal:
-                nodes[run.start : run.stop], has_changed = best, True
+            for backwards in (False, True):
+                if (peak := layers.peak_bytes(order := layers.thrifty_order(backwards))) < goal:
+                    nodes[run.start : run.stop], goal, has_changed = layers.nodes(order), peak, True
     return replace(graph, nodes=tuple(nodes)) if has_changed else graph
 
 
@@ -70,8 +70,16 @@ def _spans(graph: Graph) -> dict[Tensor, tuple[int, int]]:
     return spans
 
 
-def _touched(nodes: Sequence[Node]) -> set[Tensor]:
-    return {view.tensor for node in nodes for view in node.reads + node.writes if view.tensor.in_arena}
+def _touches(nodes: Sequence[Node]) -> dict[Tensor, list[int]]:
+    """The first and last of the nodes that use each tensor of the arena."""
+    touches: dict[Tensor, list[int]] = {}
+    for index, node in enumerate(nodes):
+        for view in node.reads + node.writes:
+            if (ends := touches.get(view.tensor)) is not None:
+                ends[1] = index
+            elif view.tensor.in_arena:
+                touches[view.tensor] = [index, index]
+    return touches
 
 
 class _Layers:
@@ -80,33 +88,36 @@ class _Layers:
     def __init__(self, nodes: list[Node], run: range, spans: dict[Tensor, tuple[int, int]], live_bytes: int) -> None:
         """So many bytes are alive at the first node."""
         self._layers = [list(layer) for _, layer in groupby(nodes, attrgetter("origin"))]
-        self._touched = list(map(_touched, self._layers))
+        self._dependencies = list(_dependencies(self._layers))
+        self._touched = list(map(_touches, self._layers))
         self._users: dict[Tensor, list[int]] = defaultdict(list)
         for layer, tensors in enumerate(self._touched):
             for tensor in tensors:
                 self._users[tensor].append(layer)
         self._before = {tensor for tensor in self._users if spans[tensor][0] < run.start}
         self._after = {tensor for tensor in self._users if spans[tensor][1] >= run.stop}
-        self._entry_bytes = live_bytes - sum([tensor.size_bytes for tensor in _touched(nodes[:1]) - self._before])
-        self._dependencies = list(_dependencies(self._layers))
+        self._entry_bytes = live_bytes - sum([each.size_bytes for each in _touches(nodes[:1]).keys() - self._before])
+
+    def nodes(self, order: list[int]) -> list[Node]:
+        return [node for layer in order for node in self._layers[layer]]
 
     def have_a_choice(self) -> bool:
         return sum([leader + 1 == follower for leader, follower in self._dependencies]) < len(self._layers) - 1
 
-    def peak_bytes(self, order: list[Node]) -> int:
-        first: dict[Tensor, int] = {}
-        last = {}
-        for position, node in enumerate(order):
-            for view in node.reads + node.writes:
-                last[view.tensor] = position
-                first.setdefault(view.tensor, position)
-        changes = [self._entry_bytes] + [0] * len(order)
-        for tensor in self._users:
-            changes[first[tensor]] += 0 if tensor in self._before else tensor.size_bytes
-            changes[last[tensor] + 1] -= 0 if tensor in self._after else tensor.size_bytes
+    def peak_bytes(self, order: list[int]) -> int:
+        changes, uses = [self._entry_bytes], dict.fromkeys(self._users, 0)
+        for layer in order:
+            start = len(changes) - 1
+            changes += [0] * len(self._layers[layer])
+            for tensor, (first, last) in self._touched[layer].items():
+                if not uses[tensor] and tensor not in self._before:
+                    changes[start + first] += tensor.size_bytes
+                uses[tensor] += 1
+                if uses[tensor] == len(self._users[tensor]) and tensor not in self._after:
+                    changes[start + last + 1] -= tensor.size_bytes
         return max(accumulate(changes))
 
-    def thrifty_order(self, backwards: bool) -> list[Node]:
+    def thrifty_order(self, backwards: bool) -> list[int]:
         """Always takes next the layer that adds least to what is alive. Time runs either way: a tensor is alive from
         the first use that is met to the last."""
         alive, kept = (self._after, self._before) if backwards else (self._before, self._after)
@@ -136,7 +147,7 @@ class _Layers:
                 waiting[follower] -= 1
             # What this layer made ready comes first, so that ties go on down the same branch.
             ready[:0] = [follower for follower in followers[layer] if not waiting[follower]]
-        return [node for layer in order[:: -1 if backwards else 1] for node in self._layers[layer]]
+        return order[::-1] if backwards else order
 
 
 def _dependencies(layers: Sequence[Sequence[Node]]) -> Iterator[tuple[int, int]]:

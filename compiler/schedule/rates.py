@@ -22,7 +22,7 @@ def sub_kernel_taps(operation: Operation, axis: int) -> list[tuple[int, int]]:
     """Along one axis, how many sub-kernels have each number of taps."""
     span = SUB_KERNEL_SPAN // operation.window.dilation[axis]
     whole, rest = divmod(operation.window.taps[axis], span)
-    return [(count, taps) for count, taps in ((whole, span), (1, rest)) if count and taps]
+    return ([(whole, span)] if whole else []) + ([(1, rest)] if rest else [])
 
 
 def mac_cycles(operation: Operation, traversal: Traversal, npu: Accelerator) -> tuple[int, int]:

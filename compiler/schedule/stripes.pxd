@@ -1,6 +1,9 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from compiler.ir.feature_map cimport RowWalk
+from compiler.ir.view cimport View
+
 cdef int64_t _WARM_UP_ROUNDS, _NEVER, _FIRST_SERIES, _ALIGNMENT
 
 @cython.final

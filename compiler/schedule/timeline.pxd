@@ -7,6 +7,7 @@ from compiler.schedule.block_costs cimport Homes
 from compiler.schedule.options cimport Layer, Option
 from compiler.schedule.prices cimport Prices
 from compiler.schedule.stripes cimport Cascade
+from compiler.schedule.tables cimport TableSlots
 
 cdef double _PORT_WEIGHT, _CLOSE_CALL, _NO_ROOM, _CYCLES_PER_BYTE
 cdef int64_t _KERNEL_BYTES, _SLICE_BYTES, _DMA_BYTES, _IN_USE
@@ -29,11 +30,11 @@ cdef class _Stage:
 cdef class Timeline:
     cdef readonly double cycles
     cdef readonly int64_t steps, staging_top
-    cdef object _tables
+    cdef TableSlots _tables
     cdef list _stages, _runs, _stagings
     cdef bint _spoils_tables, _is_real
     cdef double _bandwidth, _latency, _port_free_at
-    cdef int64_t _first_step, _port_before
+    cdef int64_t _first_running, _port_before
     cdef double[::1] _ends
     cdef Skyline _skyline, _trial_skyline
 
@@ -62,6 +63,7 @@ cdef class Timeline:
     @cython.locals(work=_Work, option=Option)
     cdef _make_residents(self, _Stage stage)
 
+    @cython.locals(table_address=int64_t)
     cdef _run(self, int64_t stage, _Work work, int64_t start, int64_t rows)
     cdef _run_resident(self, _Work work, Option option, double share, double ready)
 

@@ -69,6 +69,7 @@ class Timeline:
         self._spoils_tables = target.accelerator.shares_table_banks
         self._bandwidth = target.stream_bytes_per_cycle(target.port(Region.CONSTANTS))
         self._latency = target.memory(Region.CONSTANTS).read_latency
+        self._tables = TableSlots()
         self._runs: list[Run | int] = []
         self._stagings: list[Staging] = []  # of the present run
         self._skyline, self._trial_skyline = Skyline(0), Skyline(0)
@@ -131,11 +132,12 @@ class Timeline:
                     stage.overlay = slot
 
     def _play(self, budget: int, is_real: bool) -> None:
-        self._is_real, self._tables = is_real, TableSlots()
+        self._is_real = is_real
+        self._tables.spoil(-1)
         self._skyline.clear(budget)
         self._runs = []
         self.steps = self.staging_top = 0
-        self._first_step = 0  # of the present NPU operator
+        self._first_running = 0  # of the steps, when the port was last seen to come free
         self._port_free_at = 0.0
         self._port_before = 0  # where the last DMA is issued
         for index in range(len(self._stages)):
@@ -167,7 +169,7 @@ class Timeline:
         self._end_step(self._now())
         self._runs.append(stage)
         self._port_free_at = self._now()
-        self._port_before = self._first_step = self.steps
+        self._port_before = self._first_running = self.steps
 
     def _sized(self, work: _Work, option: Option) -> Option:
         return work.layer.sized(option) if self._is_real else option
@@ -202,9 +204,10 @@ class Timeline:
                     skyline.use(work.resident_at, option.total_bytes, _IN_USE)
 
     def _run(self, stage: int, work: _Work, start: int, rows: int) -> None:
-        table, use, load, ready = work.table, None, None, 0.0
-        if table is not None and (use := self._tables.use(table)).free_after is not None:
-            load = self._transfer(len(table), use.free_after, self._is_real)
+        table, table_address, load, ready = work.table, 0, None, 0.0
+        if table is not None and (table_address := self._tables.find(table)) < 0:
+            table_address = self._tables.make_room(table)
+            load = self._transfer(len(table), self._tables.last_use(table_address, len(table)), self._is_real)
             ready = self._port_free_at
         share = (1 + rows / work.tallest) / 2
         if work.chosen is None:
@@ -214,12 +217,12 @@ class Timeline:
             self._run_resident(work, option, share, ready)
         elif self._run_slices(work.layer.depth, option, share, ready, True) == _NO_ROOM:
             raise AssertionError("weights that had room for one stripe have none for the next")
-        if table is not None and use is not None:
-            self._tables.mark(table, use, self.steps - 1)
+        if table is not None:
+            self._tables.mark(table_address, len(table), self.steps - 1)
         elif self._spoils_tables:
             self._tables.spoil(self.steps - 1)
         if self._is_real:
-            table_staging = (use.address, load) if use else None
+            table_staging = None if table is None else (table_address, load)
             self._runs.append(Run(stage, work.position, start, rows, option, tuple(self._stagings), table_staging))
             self._stagings.clear()
 
@@ -259,9 +262,11 @@ class Timeline:
 
     def _try(self, depth: int, option: Option, share: float, ready: float) -> float:
         steps, port_free_at, port_before = self.steps, self._port_free_at, self._port_before
+        first_running = self._settled() + 1
         self._trial_skyline.copy(self._skyline)
         score = self._run_slices(depth, option, share, ready, False)
         self.steps, self._port_free_at, self._port_before = steps, port_free_at, port_before
+        self._first_running = first_running
         return score
 
     def _run_slices(self, depth: int, option: Option, share: float, ready: float, is_chosen: bool) -> float:
@@ -296,14 +301,9 @@ class Timeline:
 
     def _settled(self) -> int:
         """The last step that is over before the next DMA could start anyway."""
-        low, high = self._first_step, self.steps
-        while low < high:
-            middle = (low + high) >> 1
-            if self._port_free_at < self._ends[middle]:
-                high = middle
-            else:
-                low = middle + 1
-        return low - 1
+        while self._first_running < self.steps and self._ends[self._first_running] <= self._port_free_at:
+            self._first_running += 1
+        return self._first_running - 1
 
     def _transfer(self, size_bytes: int, free_after: int, describe: bool) -> Transfer | None:
         """A DMA for the next step, into bytes that are in use until step `free_after` is over."""

@@ -1,3 +1,4 @@
+import random
 from itertools import combinations, pairwise
 
 from hypothesis import given
@@ -44,6 +45,23 @@ def test_a_chain_of_overlays_keeps_its_distances_and_meets_its_bound(specs):
     top, least = packed(chain)
     assert not any(each.low < each.source.address - each.address < each.high for each in chain[1:])
     assert top == least
+
+
+def test_a_crowd_is_packed_closely_and_keeps_its_distances():
+    chance = random.Random(0)
+    crowd = [slot(chance.randint(1, 9), first, 400) for first in range(0, 400, 2)]
+    chain = [slot(chance.randint(20, 40), first, first + 1) for first in range(400)]
+    for source, output in pairwise(chain):
+        lead = max(output.size_bytes - source.size_bytes, 0) + 32
+        output.source, output.low, output.high = source, output.size_bytes - source.size_bytes - lead, lead
+    top, least = packed(slots := crowd + chain)
+    assert top <= 1.05 * least
+    overlaid = 0
+    for a, b in combinations(slots, 2):
+        if a.first <= b.last and b.first <= a.last and -a.size_bytes < a.address - b.address < b.size_bytes:
+            assert b.source is a and not b.low < a.address - b.address < b.high
+            overlaid += 1
+    assert overlaid > 10
 
 
 @given(
