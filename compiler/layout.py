@@ -6,24 +6,20 @@ A callee lies above all that its callers keep alive while it runs. Entry points 
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
 from functools import cache
-from typing import Literal
 
-from compiler.errors import InputError
 from compiler.integers import round_up
 from compiler.ir.graph import Graph
 from compiler.memory.plan import Plan
+from compiler.memory.usage import bytes_by_memory
 from compiler.npu.isa import Region
 from compiler.records import record
 from compiler.schedule.steps import CpuStep
-from compiler.selection import describe_peak, select_plan
+from compiler.selection import Goal, Selector
+from compiler.shortfall import limit_too_small
 from compiler.target.config import Config
 from compiler.target.memories import MemoryKind, Target
 from compiler.tflite.model import Model, Subgraph
-
-_NAMED_SUBGRAPHS = 4
 
 
 @record
@@ -59,12 +55,8 @@ class Layout:
 
     @property
     def bytes_by_memory(self) -> Counter[MemoryKind]:
-        """The commands lie with the constants, and the state with the arena."""
-        use = Counter({self.target.memory(Region.CONSTANTS).kind: self.command_bytes})
-        for region in Region:
-            use[self.target.memory(region).kind] += self.size_bytes(region)
-        use[self.target.memory(Region.ARENA).kind] += self.state_bytes
-        return use
+        sizes = {region: self.size_bytes(region) for region in Region}
+        return bytes_by_memory(self.target, sizes, self.command_bytes, self.state_bytes)
 
     @property
     def sram_bytes(self) -> int:
@@ -73,18 +65,18 @@ class Layout:
 
 def plan_file(model: Model, graphs: Mapping[int, Graph], config: Config) -> Layout:
     """`graphs` has callers first. Under a tight limit all start at their smallest, and take turns to grow."""
-
-    def select(number: int, wanted: Config) -> Plan:
-        # A callee's inputs are copies, made afresh for each call.
-        preserve = config.preserve_inputs and number in model.entry_points
-        return select_plan(graphs[number], model.subgraphs[number], replace(wanted, preserve_inputs=preserve))
+    # A callee's inputs are copies, made afresh for each call.
+    selectors = {
+        number: Selector(graph, config, config.preserve_inputs and number in model.entry_points)
+        for number, graph in graphs.items()
+    }
 
     def laid_out(plans: Mapping[int, Plan]) -> Layout:
         return _stack(model, graphs, plans, config)
 
     @cache
-    def best_for(goal: Literal["performance", "size"]) -> dict[int, Plan]:
-        plans = {number: select(number, replace(config, optimise=goal, sram_limit=None)) for number in graphs}
+    def best_for(goal: Goal) -> dict[int, Plan]:
+        plans = {number: selector.best(goal) for number, selector in selectors.items()}
         if goal == "size" and config.target.is_sram(Region.CONSTANTS):
             # An arena that lies under another's costs nothing, and a faster plan has fewer commands.
             fastest = best_for("performance")
@@ -92,14 +84,17 @@ def plan_file(model: Model, graphs: Mapping[int, Graph], config: Config) -> Layo
                 plans = min(plans, plans | change, key=lambda each: laid_out(each).sram_bytes)
         return plans
 
-    if len(graphs) == 1:
-        return laid_out({number: select(number, config) for number in graphs})
-    limit, best = config.sram_limit, laid_out(best_for(config.optimise))
+    limit, is_alone = config.sram_limit, len(graphs) == 1
+    if is_alone:
+        plans = {number: selector.best(config.optimise, limit) for number, selector in selectors.items()}
+    else:
+        plans = best_for(config.optimise)
+    best = laid_out(plans)
     if limit is None or best.sram_bytes <= limit:
         return best
-    plans = best_for("size")
-    if laid_out(plans).sram_bytes > limit:
-        raise _limit_too_small(laid_out(plans), limit)
+    plans = plans if is_alone else best_for("size")
+    if (least := laid_out(plans).sram_bytes) > limit:
+        raise limit_too_small(least, limit, plans, model.subgraphs)
     for number in reversed(list(graphs)):  # callees first: a loop's body runs many times
         layout = laid_out(plans)
         part = next(part for part in layout.parts if part.number == number)
@@ -107,11 +102,10 @@ def plan_file(model: Model, graphs: Mapping[int, Graph], config: Config) -> Layo
         # It may also be able to grow into bytes that another subgraph needs anyway.
         headroom = layout.size_bytes(Region.ARENA) - part.top, layout.size_bytes(Region.FAST_SCRATCH)
         for spare in sorted({slack, *(slack + extra for extra in headroom)}, reverse=True):
-            with suppress(InputError):
-                grown = plans | {number: select(number, replace(config, sram_limit=part.plan.sram_bytes + spare))}
-                if laid_out(grown).sram_bytes <= limit:
-                    plans = grown
-                    break
+            grown = plans | {number: selectors[number].best(config.optimise, part.plan.sram_bytes + spare)}
+            if laid_out(grown).sram_bytes <= limit:
+                plans = grown
+                break
     return laid_out(plans)
 
 
@@ -134,21 +128,3 @@ def _live_top(plan: Plan, step: int, alignment: int) -> int:
         if buffer.region == Region.ARENA and buffer.lifetime.first <= step <= buffer.lifetime.last
     )
     return round_up(max(ends, default=0), alignment)
-
-
-def _limit_too_small(smallest: Layout, limit: int) -> InputError:
-    largest = sorted(smallest.parts, key=lambda part: -part.plan.sram_bytes)[:_NAMED_SUBGRAPHS]
-    shares = ", ".join(
-        f"subgraph {part.number} ({(part.source.name or '')[-80:]!r}) takes {part.plan.sram_bytes:,}"
-        for part in largest
-    )
-    peak, layers = describe_peak(largest[0].plan, largest[0].source)
-    return InputError(
-        f"The model needs {smallest.sram_bytes:,} bytes of SRAM, {smallest.sram_bytes - limit:,} more than the limit "
-        f"of {limit:,}. A called subgraph lies above what its callers keep, and signatures share: {shares}. "
-        f"In subgraph {largest[0].number}: {peak} Raise sram_limit, or make those smaller.",
-        code="sram_limit_too_small",
-        minimum_sram_bytes=smallest.sram_bytes,
-        layers=layers,
-        subgraph=largest[0].number,
-    )

@@ -1,6 +1,5 @@
 """The final plan: a schedule with an address for every byte, and the payload of each NPU operator."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -11,6 +10,7 @@ from compiler.ir.buffer import ALIGNMENT, Buffer, Lifetime, Purpose
 from compiler.ir.operations import Operation
 from compiler.memory.arena import Arena
 from compiler.memory.storage import Storage
+from compiler.memory.usage import bytes_by_memory
 from compiler.npu.emit import HEADER_BYTES
 from compiler.npu.isa import Region
 from compiler.records import record
@@ -87,18 +87,10 @@ class Plan:
     def command_bytes(self) -> int:
         return sum(len(each.payload) - HEADER_BYTES for each in self.operators if isinstance(each, NpuOperator))
 
-    @property
-    def bytes_by_memory(self) -> Counter[MemoryKind]:
-        """The commands lie with the constants, and the state with the arena."""
-        use = Counter({self.target.memory(Region.CONSTANTS).kind: self.command_bytes})
-        for region in Region:
-            use[self.target.memory(region).kind] += self.size_bytes(region)
-        use[self.target.memory(Region.ARENA).kind] += self.arena.state.size_bytes
-        return use
-
     @cached_property
     def sram_bytes(self) -> int:
-        return self.bytes_by_memory[MemoryKind.SRAM]
+        sizes = {region: self.size_bytes(region) for region in Region}
+        return bytes_by_memory(self.target, sizes, self.command_bytes, self.arena.state.size_bytes)[MemoryKind.SRAM]
 
     @cached_property
     def _feature_maps(self) -> dict[Storage, Buffer]:

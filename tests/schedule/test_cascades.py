@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from compiler.errors import InputError
 from compiler.memory.placing import make_plan
 from compiler.pipeline import compile_model
-from compiler.schedule.front import Scheduler
+from compiler.schedule.front import find_front
+from compiler.schedule.scheduler import Scheduler
 from compiler.sim.payload import read_payload
 from compiler.sim.stream import decode_stream
 from examples.builder import ModelBuilder
@@ -169,7 +170,7 @@ def test_a_stripe_of_one_row_takes_the_least_block_height():
     builder, target = ModelBuilder(), make_config("ethos-u55-256").target
     graph = optimised_graph(builder.build(bottleneck(builder, builder.input((1, 17, 4, 16)))))
     scheduler, scheduled, heights = Scheduler(graph, target, False, 16), set(), set()
-    for candidate in scheduler.front():
+    for candidate in find_front(scheduler):
         plan = make_plan(scheduler.realise(candidate), candidate.arena, target)
         stream = decode_stream(read_payload(plan.operators[0].payload)[1], target.accelerator, 0)
         for step, kernel in zip(plan.steps, stream.kernels, strict=True):

@@ -1,0 +1,101 @@
+"""Schedules of one graph: for a way of cutting it and a budget of SRAM, first an estimate, and on demand the steps."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from compiler.ir.buffer import BRICK
+from compiler.ir.graph import Graph
+from compiler.ir.operations import Operation
+from compiler.ir.tensor import Tensor
+from compiler.memory.arena import Arena, ArenaPlanner
+from compiler.memory.storage import Storage
+from compiler.npu.isa import Region
+from compiler.records import entity
+from compiler.schedule.block_costs import Homes
+from compiler.schedule.cuts import Cuts
+from compiler.schedule.kernels import KernelMaker
+from compiler.schedule.options import find_layers, staging_region
+from compiler.schedule.order import reorder, stand_rows_upright
+from compiler.schedule.prices import Prices
+from compiler.schedule.steps import Step
+from compiler.schedule.stripes import Flows
+from compiler.schedule.timeline import Timeline
+from compiler.target.memories import Target
+
+# By how much the search may overrate one candidate's cycles beside another's: a share of them, and for each step a
+# refill of the pipeline with the memory's latencies, since only final addresses tell whether that shows.
+_CYCLES_DOUBT, _STEP_DOUBT_CYCLES = 0.01, 90
+_STAGING_DOUBT = 0.1  # by how much weights may turn out smaller than estimated
+_STAGING_DOUBT_BYTES = 256  # on top of that: short streams are estimated worst
+_TYPICAL_COMMAND_BYTES = 70
+
+
+@entity
+class Candidate:
+    arena: Arena
+    budget: int  # bytes of the region where weights are staged, feature maps included
+    cycles: float  # the search's estimate
+    least_cycles: float  # what it might come down to, beside other candidates' estimates
+    steps: int
+    sram_bytes: int  # a bound once it is encoded, unless the constants are in SRAM too
+    least_sram_bytes: int  # what encoding might bring it down to
+
+
+class Scheduler:
+    """A memo for one compilation."""
+
+    def __init__(self, graph: Graph, target: Target, preserve_inputs: bool, tensor_alignment: int) -> None:
+        graph = stand_rows_upright(reorder(graph))
+        self.graph, self.target = graph, target
+        layers, flows = find_layers(graph, target), Flows(graph)
+        planner = ArenaPlanner(graph, flows, preserve_inputs, tensor_alignment)
+        bandwidth = target.stream_bytes_per_cycle(target.port(Region.CONSTANTS))
+        prices = Prices(layers, _usual_homes(graph, planner.all_interleaved, target), bandwidth)
+        self.cuts = Cuts(flows, planner.all_interleaved, prices, len(graph.nodes))
+        self.weight_bytes = sum([prices.whole(each).weight_bytes for each in range(len(layers))])  # that can be staged
+        self.arena, self._kernels = cache(planner.plan), KernelMaker(graph)
+        self._timeline = cache(lambda arena: Timeline(graph, layers, prices, arena, target))
+        self._in_sram = {region for region in Region if target.is_sram(region)}
+        self._budgeted = staging_region(target) or Region.ARENA
+        memory = target.memory(Region.ARENA)
+        self._step_doubt = _STEP_DOUBT_CYCLES + memory.read_latency + memory.write_latency
+
+    def candidate(self, arena: Arena, budget: int) -> Candidate:
+        """It takes more than the budget only if its feature maps do."""
+        timeline, map_bytes = self._timeline(arena), arena.size_bytes(self._budgeted)
+        timeline.estimate(max(budget, map_bytes))
+        budget, steps = max(map_bytes, timeline.staging_top), timeline.steps
+        staged = budget - map_bytes if self._budgeted in self._in_sram else 0
+        sram = staged + sum(map(arena.size_bytes, self._in_sram))
+        sram += arena.state.size_bytes if Region.ARENA in self._in_sram else 0
+        least = sram - min(staged, int(_STAGING_DOUBT * staged) + _STAGING_DOUBT_BYTES)
+        if Region.CONSTANTS in self._in_sram:
+            weights, commands = self._constant_bytes(timeline), steps * _TYPICAL_COMMAND_BYTES
+            sram, least = sram + weights + commands, least + int(weights * (1 - _STAGING_DOUBT)) + commands // 4
+        least_cycles = timeline.cycles * (1 - _CYCLES_DOUBT) - steps * self._step_doubt
+        return Candidate(arena, budget, timeline.cycles, least_cycles, steps, sram, least)
+
+    def realise(self, candidate: Candidate) -> tuple[Step, ...]:
+        """Plays the candidate again with its weights really encoded, so it keeps to its budget."""
+        return self._kernels.steps(self._timeline(candidate.arena).realise(candidate.budget), candidate.arena.stages)
+
+    def _constant_bytes(self, timeline: Timeline) -> int:
+        """Of weights and other constants, each counted once however many operations share it."""
+        sizes: dict[object, int] = {}
+        for position, option in timeline.choices():
+            node = self.graph.nodes[position]
+            assert isinstance(node, Operation)
+            sizes[node.filters] = option.total_bytes
+            if table := node.activation.table:
+                sizes[table] = table.size_bytes
+            for view in node.reads:
+                if view.tensor.is_constant:
+                    sizes[view.tensor] = view.tensor.size_bytes
+        return sum(sizes.values())
+
+
+def _usual_homes(graph: Graph, storage: Mapping[Tensor, Storage], target: Target) -> list[int]:
+    """By position, before any arena is planned: bricks wherever they need no padding."""
+    bricks = {home for home in storage.values() if home.bricks is not None and home.bricks.depth % BRICK == 0}
+    homes = Homes(storage, bricks, (), (), target)
+    return [homes.of(node) if isinstance(node, Operation) else 0 for node in graph.nodes]

@@ -1,0 +1,50 @@
+"""What to tell a user whose `sram_limit` no plan keeps to."""
+
+from collections.abc import Mapping, Sequence
+
+from compiler.errors import InputError
+from compiler.ir.buffer import Purpose
+from compiler.memory.plan import Plan
+from compiler.npu.isa import Region
+from compiler.tflite.model import Subgraph
+
+_NAMED_BUFFERS = _NAMED_SUBGRAPHS = 4
+
+
+def limit_too_small(least: int, limit: int, smallest: Mapping[int, Plan], sources: Sequence[Subgraph]) -> InputError:
+    """The subgraphs' `smallest` plans, by number, need `least` bytes together."""
+    largest = sorted(smallest, key=lambda number: (-smallest[number].sram_bytes, number))[:_NAMED_SUBGRAPHS]
+    cause, layers = _describe_peak(smallest[largest[0]], sources[largest[0]])
+    where = {}
+    if len(smallest) > 1:
+        shares = ", ".join(
+            f"subgraph {number} ({(sources[number].name or '')[-80:]!r}) takes {smallest[number].sram_bytes:,}"
+            for number in largest
+        )
+        sharing = f"A called subgraph lies above what its callers keep, and signatures share: {shares}."
+        cause, where = f"{sharing} In subgraph {largest[0]}: {cause}", {"subgraph": largest[0]}
+    return InputError(
+        f"The model needs {least:,} bytes of SRAM, {least - limit:,} more than the limit of {limit:,}. {cause} "
+        "Raise sram_limit, or make those smaller.",
+        code="sram_limit_too_small",
+        minimum_sram_bytes=least,
+        layers=layers,
+        **where,
+    )
+
+
+def _describe_peak(plan: Plan, source: Subgraph) -> tuple[str, list[int]]:
+    """A sentence on what fills the SRAM, and the operators that run when it is fullest."""
+    is_sram = plan.target.is_sram
+    live = plan.live_bytes
+    peak = live.index(max(live)) if live else 0
+    maps = (buffer for buffer in plan.addresses if buffer.purpose == Purpose.FEATURE_MAP and is_sram(buffer.region))
+    at_peak = sorted((b for b in maps if b.lifetime.first <= peak <= b.lifetime.last), key=lambda b: -b.size_bytes)
+    layers = sorted({step.origin for step, size in zip(plan.steps, live, strict=True) if size == live[peak]})
+    causes = [f"{buffer.name[-80:]!r} ({buffer.size_bytes:,})" for buffer in at_peak[:_NAMED_BUFFERS]]
+    where = f" at operator {layers[0]} ({source.operators[layers[0]].label})" if layers and causes else ""
+    if is_sram(Region.CONSTANTS):
+        causes.append(f"the constants and commands ({len(plan.constants) + plan.command_bytes:,})")
+    if plan.arena.state.size_bytes and is_sram(Region.ARENA):
+        causes.append(f"the state ({plan.arena.state.size_bytes:,})")
+    return f"The peak{where} holds {', '.join(causes)}.", layers
