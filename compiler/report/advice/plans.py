@@ -11,7 +11,7 @@ from compiler.wording import percent, settings, size, time_of
 _WORTH_SAYING = 0.1  # the share of time or of SRAM that must be saved
 _TIME_WEIGHT = 3  # less SRAM is advised only where each 1% of time buys 3% of it
 _MOST_SLOWING = 1.25  # and only up to this
-_DOUBT = 1.05  # by how much a point that was not simulated may prove slower
+_DOUBT = 1.1  # by how much a point that was not simulated may prove slower
 
 
 def faster_plan(facts: Facts) -> Iterator[Advice]:
