@@ -14,8 +14,7 @@ if TYPE_CHECKING:
 
 def place_weights(values: memoryview, order: "WeightOrder", weights: memoryview) -> int:
     """Fills all of the flat `weights` from `order.count` values. Gives the largest sum of a channel's magnitudes."""
-    walk = _Walk(values, order, weights)
-    return walk.run(list(order.sub_kernels()))
+    return _Walk(values, order, weights).run(list(order.sub_kernels()))
 
 
 class _Walk:

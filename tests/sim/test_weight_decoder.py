@@ -38,18 +38,19 @@ def raw_stream(weights):
     return packed(*header(len(weights)), *((2 * abs(weight) + (weight < 0), 9) for weight in weights))
 
 
-def _interpreted():
-    spec = importlib.util.spec_from_file_location("plain", Path(weight_slices.__file__).with_name("weight_slices.py"))
+def _interpreted(name):
+    spec = importlib.util.spec_from_file_location("plain", Path(weight_slices.__file__).with_name(f"{name}.py"))
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     module.WeightStreamError = WeightStreamError
-    return module.SliceReader
+    return module
 
 
 @pytest.fixture(params=["interpreted", "compiled"])
 def either_form(request, monkeypatch):
     if request.param == "interpreted":
-        monkeypatch.setattr(weight_decoder, "SliceReader", _interpreted())
+        monkeypatch.setattr(weight_decoder, "SliceReader", _interpreted("weight_slices").SliceReader)
+        monkeypatch.setattr(weight_decoder, "place_weights", _interpreted("weight_places").place_weights)
     elif weight_slices.__file__.endswith(".py"):
         pytest.skip("the Cython module is not built")
 
@@ -104,7 +105,7 @@ def test_both_forms_agree_on_damaged_streams(noise, at):
         except WeightStreamError as error:
             return str(error)
 
-    assert outcome(_interpreted()) == outcome(weight_slices.SliceReader)
+    assert outcome(_interpreted("weight_slices").SliceReader) == outcome(weight_slices.SliceReader)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +133,7 @@ def test_undoes_velas_weight_order(kind, micro_depth, input_bytes, dilation):
         WeightOrder((5, 3, 3, 1), 8, 4, depthwise=True),
     ],
 )
-def test_every_filler_must_be_zero_and_the_count_exact(order):
+def test_every_filler_must_be_zero_and_the_count_exact(either_form, order):
     accepted = 0
     for values in np.eye(order.count, dtype=int).tolist():
         try:
