@@ -2,9 +2,10 @@ import pytest
 
 from compiler.errors import InputError
 from compiler.npu.isa import Region
+from compiler.schedule.options import find_layers
 from compiler.sim.operations import SHRAM, Dma, Kernel
 from examples.builder import ModelBuilder
-from tests.compiling import U55_SIZES, on_npu
+from tests.compiling import U55_SIZES, make_config, on_npu, optimised_graph
 
 
 def network():
@@ -75,6 +76,23 @@ def test_layers_are_reordered_where_that_lowers_the_peak():
     wide = [builder.dense(x, 1024) for _ in range(4)]
     outcome = on_npu(builder.build(*(builder.dense(each, 16) for each in wide)), optimise="size")
     assert outcome.summary["sram_bytes"] <= 1024 + 5 * 16
+
+
+def test_an_unread_input_does_not_hide_a_better_order():
+    builder = ModelBuilder()
+    x, _ = builder.input((1, 16)), builder.input((1, 3000))
+    wide = [builder.dense(each, 1024) for each in [builder.dense(x, 16)] * 4]
+    outcome = on_npu(builder.build(*(builder.dense(each, 16) for each in wide)), optimise="size")
+    assert outcome.summary["sram_bytes"] <= 3008 + 2 * 16
+
+
+def test_like_slices_of_weights_are_estimated_alike():
+    builder = ModelBuilder()
+    graph = optimised_graph(builder.build(builder.conv(builder.input((1, 4, 4, 64)), 264, (1, 1))))
+    (layer,) = find_layers(graph, make_config().target)
+    *whole, rest = layer.options(layer.height, 0)[-1].slice_bytes
+    assert len(whole) == 16
+    assert rest < min(whole) == max(whole)
 
 
 def tables(accelerator, scales):
