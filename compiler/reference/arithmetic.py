@@ -19,12 +19,12 @@ def shortcut(node: Node) -> Maker | None:
     a, b, output = node.optional(0), node.optional(1), node.output
     if len(node.inputs) != 2 or not (a and b and a.type == b.type == output.type):
         return None
-    if not (is_plain(a) and is_plain(b) and is_plain(output) and _broadcast(a.shape, b.shape) == output.shape):
+    if not (is_plain(a) and is_plain(b) and is_plain(output) and broadcast_shape(a.shape, b.shape) == output.shape):
         return None
     return partial(arithmetic, node) if node.operator.type == "MUL" or sum_factor(node) < _SAFE_FACTOR else None
 
 
-def _broadcast(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...] | None:
+def broadcast_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...] | None:
     pairs = list(zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b, strict=True))
     return tuple(map(max, pairs)) if all(x == y or 1 in (x, y) for x, y in pairs) else None
 

@@ -14,8 +14,10 @@ from compiler.tflite.model import NUMPY_TYPES
 
 _BAND_ELEMENTS = 1 << 15  # of the output at a time, to stay in the processor's cache
 _BAND_WINDOW_ELEMENTS = 1 << 18
+_LEAST_PRODUCT_ROWS = 256  # each product lays the weights out anew
 _TYPES = {
     ("INT8", "INT8", "INT32"),
+    ("INT8", "INT8", None),
     ("UINT8", "UINT8", "INT32"),
     ("INT16", "INT8", "INT32"),
     ("INT16", "INT8", "INT64"),
@@ -37,7 +39,8 @@ class Convolution:
         filters = filters.reshape(depth, -1)
         reach = largest_sum(x, weights, filters)
         window_elements = 1 if is_depthwise else filters.shape[1] * self._groups
-        self._band_rows = max(1, min(_BAND_ELEMENTS // depth, _BAND_WINDOW_ELEMENTS // window_elements) // width)
+        pixels = max(_BAND_ELEMENTS // depth, 0 if is_depthwise else _LEAST_PRODUCT_ROWS)
+        self._band_rows = max(1, min(pixels, _BAND_WINDOW_ELEMENTS // window_elements) // width)
         self._by_channel = None
         fits_int16 = max(self._zero_point - type_range(x)[0], type_range(x)[1] - self._zero_point + 1) <= 2**15
         fits_int16 &= max(abs(self._zero_point), abs(zero_point_of(weights))) < 2**14
@@ -91,15 +94,15 @@ class Convolution:
 
 
 def shortcut(node: Node) -> Maker | None:
-    axes = axes_of(node, node.input(1).shape[1:3]) if _is_ordinary(node) else None
+    axes = axes_of(node, node.input(1).shape[1:3]) if is_ordinary(node) else None
     return partial(Convolution, node, axes) if axes and not any(axis.is_vast for axis in axes) else None
 
 
-def _is_ordinary(node: Node) -> bool:
+def is_ordinary(node: Node) -> bool:
     x, weights, bias, output = node.optional(0), node.optional(1), node.optional(2), node.output
-    if not (x and weights and bias and x.quantisation and weights.quantisation and output.quantisation):
+    if not (x and weights and x.quantisation and weights.quantisation and output.quantisation):
         return False
-    if (x.type, weights.type, bias.type) not in _TYPES or output.type != x.type:
+    if (x.type, weights.type, bias and bias.type) not in _TYPES or output.type != x.type:
         return False
     if any(len(tensor.shape) != 4 or 0 in tensor.shape for tensor in (x, weights, output)):
         return False
@@ -112,9 +115,9 @@ def _is_ordinary(node: Node) -> bool:
     symmetric = {"UINT8": (bias,), "INT8": (weights, bias), "INT16": (x, weights, bias, output)}[x.type]
     return (
         fits
-        and (x.shape[0], bias.elements) == (output.shape[0], depth)
-        and all(tensor.is_dense_constant and not tensor.is_variable for tensor in (weights, bias))
+        and (x.shape[0], bias.elements if bias else depth) == (output.shape[0], depth)
+        and all(tensor.is_dense_constant and not tensor.is_variable for tensor in (weights, bias) if tensor)
         and (len(scales) == 1 or is_per_channel)
         and all(0 < scale < np.inf for scale in (*scales, *x.quantisation.scales, *output.quantisation.scales))
-        and not any(any(tensor.quantisation.zero_points) for tensor in symmetric if tensor.quantisation)
+        and not any(any(tensor.quantisation.zero_points) for tensor in symmetric if tensor and tensor.quantisation)
     )

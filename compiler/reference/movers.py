@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from compiler.reference.node import Array, Maker, Node, are_alike, zero_point_of
-from compiler.tflite.model import Tensor
+from compiler.reference.node import Array, Maker, Node, are_alike, numbers, zero_point_of
 
 _UNCOMMON_SLICING = ("ellipsisMask", "newAxisMask", "offset")
 
 
 def reshape(node: Node) -> Maker | None:
     x, shape = node.input(0), node.output.shape
-    asked = _numbers(node.optional(1)) if len(node.inputs) == 2 else list(node.option("newShape", None) or ())
+    asked = numbers(node.optional(1)) if len(node.inputs) == 2 else list(node.option("newShape", None) or ())
     if len(node.inputs) > 2 or len(asked) != len(shape) or asked.count(-1) > 1 or x.elements != node.output.elements:
         return None
     agrees = all(wanted in (size, -1) for wanted, size in zip(asked, shape, strict=True))
@@ -22,14 +21,14 @@ def reshape(node: Node) -> Maker | None:
 
 
 def transpose(node: Node) -> Maker | None:
-    order = _numbers(node.optional(1))
+    order = numbers(node.optional(1))
     if len(node.inputs) != 2 or sorted(order) != list(range(len(node.input(0).shape))):
         return None
     return _views(node, 0, lambda values: [values.transpose(order)])
 
 
 def strided_slice(node: Node) -> Maker | None:
-    shape, (begins, ends, steps) = node.input(0).shape, (_numbers(node.optional(position)) for position in (1, 2, 3))
+    shape, (begins, ends, steps) = node.input(0).shape, (numbers(node.optional(position)) for position in (1, 2, 3))
     if len(node.inputs) != 4 or {len(begins), len(ends), len(steps)} != {len(shape)}:
         return None
     if any(map(node.option, _UNCOMMON_SLICING)) or min(steps, default=0) < 1:
@@ -48,14 +47,14 @@ def strided_slice(node: Node) -> Maker | None:
 
 def split(node: Node) -> Maker | None:
     is_even = node.operator.type == "SPLIT"
-    source, axes = int(is_even), _numbers(node.optional(0 if is_even else 2))
+    source, axes = int(is_even), numbers(node.optional(0 if is_even else 2))
     shape, count = node.input(source).shape, len(node.outputs)
     if len(node.inputs) != 3 - is_even or node.option("numSplits") != count:
         return None
     if len(axes) != 1 or not -len(shape) <= axes[0] < len(shape):
         return None
     axis = axes[0] % len(shape)
-    sizes = [shape[axis] // count] * count if is_even else _numbers(node.optional(1))
+    sizes = [shape[axis] // count] * count if is_even else numbers(node.optional(1))
     if sizes.count(-1) == 1:
         sizes[sizes.index(-1)] = shape[axis] - sum(sizes) - 1
     if sum(sizes) != shape[axis] or min(sizes) < 1:
@@ -75,7 +74,7 @@ def unpack(node: Node) -> Maker | None:
 
 
 def pad(node: Node) -> Maker | None:
-    x, output, amounts = node.input(0), node.output, _numbers(node.optional(1))
+    x, output, amounts = node.input(0), node.output, numbers(node.optional(1))
     if len(node.inputs) != 2 or not are_alike(x, output) or node.input(1).shape != (len(x.shape), 2):
         return None
     sides = list(zip(amounts[::2], x.shape, amounts[1::2], strict=False))
@@ -107,13 +106,6 @@ def join(node: Node) -> Maker | None:
     if sum(part[axis] for part in parts) != shape[axis]:
         return None
     return lambda: lambda inputs: [np.concatenate(list(map(np.ndarray.reshape, inputs, parts)), axis)]
-
-
-def _numbers(tensor: Tensor | None) -> list[int]:
-    """Empty, unless it is an int32 constant."""
-    if tensor is None or tensor.type != "INT32" or not tensor.is_dense_constant or tensor.is_variable:
-        return []
-    return tensor.values().ravel().tolist() if len(tensor.data or b"") == tensor.size_bytes else []
 
 
 def _views(node: Node, source: int, views: Callable[[Array], list[Array]]) -> Maker | None:

@@ -105,6 +105,13 @@ def are_alike(first: Tensor, *others: Tensor | None) -> bool:
     )
 
 
+def numbers(tensor: Tensor | None) -> list[int]:
+    """Empty, unless it is an int32 constant."""
+    if tensor is None or tensor.type != "INT32" or not tensor.is_dense_constant or tensor.is_variable:
+        return []
+    return tensor.values().ravel().tolist() if len(tensor.data or b"") == tensor.size_bytes else []
+
+
 def initial_state(tensor: Tensor) -> Array:
     """What TFLite Micro resets a variable to: the zero point for int8, and 0 for every other type."""
     return np.full(tensor.shape, zero_point_of(tensor) if tensor.type == "INT8" else 0, NUMPY_TYPES[tensor.type])

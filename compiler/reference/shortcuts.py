@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from compiler.reference import arithmetic, convolution, movers, pooling
+from compiler.reference import arithmetic, convolution, movers, pooling, products
 from compiler.reference.node import Kernel, Maker, Node, Refusal, is_plain
 from compiler.reference.tables import by_table, every_byte
 from compiler.tflite.schema import ACTIVATION_NAMES
@@ -20,11 +20,13 @@ _SHORTCUTS: dict[str, Callable[[Node], Maker | None]] = {
     **dict.fromkeys(("CONCATENATION", "PACK"), movers.join),
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), convolution.shortcut),
     **dict.fromkeys(("SPLIT", "SPLIT_V"), movers.split),
+    "BATCH_MATMUL": products.matmul,
     "PAD": movers.pad,
     "QUANTIZE": arithmetic.quantise_shortcut,
     "RESHAPE": movers.reshape,
     "STRIDED_SLICE": movers.strided_slice,
     "TRANSPOSE": movers.transpose,
+    "TRANSPOSE_CONV": products.transposed_convolution,
     "UNPACK": movers.unpack,
 }
 _WITH_SEVERAL_OUTPUTS = ("SPLIT", "SPLIT_V", "UNPACK")
@@ -54,7 +56,7 @@ class Shortcut:
 def shortcut(node: Node, otherwise: Prepare) -> Kernel | None:
     """`otherwise` gives the kernel that takes any form."""
     kind = node.operator.type
-    if not node.inputs or not all(node.inputs) or not node.outputs:
+    if not (node.optional(0) and node.outputs):
         return None
     if len(node.outputs) > 1 and kind not in _WITH_SEVERAL_OUTPUTS:
         return None

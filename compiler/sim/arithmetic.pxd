@@ -21,7 +21,7 @@ cdef class Scaler:
     cdef Py_ssize_t run_length
     cdef wide wrap
     cdef int rounding
-    cdef bint is_short
+    cdef bint is_short, is_unit
 
     @cython.locals(
         records=cython.longlong[::1], terms=cython.longlong[::1], length=Py_ssize_t, i=Py_ssize_t, at=Py_ssize_t,

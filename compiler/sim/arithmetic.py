@@ -79,6 +79,7 @@ class Scaler:
         self.run_length = depth * -(-_LEAST_RUN // depth)
         self.terms = memoryview(array("q", bytes(8 * 5 * self.run_length)))
         self.is_short = not self.wrap and self._lay_out(reach)
+        self.is_unit = self.is_short and depth == 1 and tuple(records) == (0, 1, 0)
 
     def _lay_out(self, reach: int) -> bool:
         """The terms of the short way, for a run through the channels. False if a product could outgrow 64 bits, or a
@@ -119,6 +120,10 @@ def _scale_sums(scaler: Scaler, sums: memoryview, results: memoryview, is_rectif
     terms, records, wrap, count = scaler.terms, scaler.records, scaler.wrap, len(sums)
     if len(results) != count:
         raise IndexError("the sums do not fit the results")
+    if scaler.is_unit:
+        for i in range(count):
+            results[i] = int(sums[i])
+        return
     if not scaler.is_short:
         at = 0
         for i in range(count):

@@ -16,17 +16,22 @@ from compiler.sim.workspace import Workspace
 Regions = dict[int, memoryview]  # of bytes
 _BAND_ELEMENTS = 1 << 15
 _BAND_WINDOW_ELEMENTS = 1 << 18
+_LEAST_PRODUCT_ROWS = 256  # each product lays the weights out anew
 
 
 class _Computation:
     """All of an operation that no address bears on."""
 
-    def __init__(self, kernel: Kernel, weights: bytes, scales: bytes, workspace: Workspace) -> None:
+    def __init__(self, kernel: Kernel, streams: list[bytes], workspace: Workspace) -> None:
+        """`streams` are its weights and its scales, if it has them."""
+        self.streams, scales = streams, streams[-1] if kernel.scales else b""
         height, width, depth = self._shape = kernel.ofm.shape
         pixels, self._dtype = _BAND_ELEMENTS // depth, kernel.ofm.dtype
         if kernel.op is Op.CONV:
             rows, columns = kernel.window.taps
-            pixels = min(pixels, _BAND_WINDOW_ELEMENTS // (rows * columns * kernel.ifm.shape[2]))
+            pixels = min(
+                max(pixels, _LEAST_PRODUCT_ROWS), _BAND_WINDOW_ELEMENTS // (rows * columns * kernel.ifm.shape[2])
+            )
         rows = self._band_rows = max(1, min(height, pixels // width))
         self._band: Windowed | Elementwise
         if kernel.op is Op.ELEMENTWISE:
@@ -34,7 +39,7 @@ class _Computation:
         elif kernel.op is Op.POOL:
             self._band = Pooling(kernel, rows, workspace)
         else:
-            decoded = workspace.weight_cache.decode(weights, kernel.weight_order)
+            decoded = workspace.weight_cache.decode(streams[0], kernel.weight_order)
             self._band = (Convolution if kernel.op is Op.CONV else Depthwise)(kernel, rows, workspace, decoded)
         self._finish = OutputStage(kernel, rows, workspace, scales, self._band.output_scale, self._band.reach)
 
@@ -58,29 +63,39 @@ class Evaluator:
         if kernel.ifm2:
             self._inputs.append((kernel.ifm2.transfer(kernel.ofm.shape), kernel.ifm2.region))
         self._output, self._spare_lanes = kernel.ofm.transfer(), kernel.ofm.spare_lanes()
-        self._streams: tuple[bytes, bytes] | None = None  # of weights and scales, as they were last read
-        self._computation: _Computation
+        self._spans = [span for span in (kernel.weights, kernel.scales) if span]
+        self._computation: _Computation | None = None
 
     def __call__(self, regions: Regions) -> NDArray[Any]:
         """The OFM's values."""
-        kernel = self._kernel
-        streams = _fetch(regions, kernel.weights), _fetch(regions, kernel.scales)
-        if streams != self._streams:
-            prepared, key = self._workspace.prepared, (kernel.form, streams)
-            if key not in prepared:
-                prepared[key] = _Computation(kernel, *streams, self._workspace)
-            self._computation, self._streams = prepared[key], streams
+        computation, table = self._computation, self._kernel.activation.table
+        if computation is None or (self._spans and not self._is_unchanged(regions, computation.streams)):
+            computation = self._computation = self._prepared(regions)
         operands = [(transfer, regions[region]) for transfer, region in self._inputs]
-        return self._computation(operands, _fetch(regions, kernel.activation.table))
+        return computation(operands, _fetch(regions, table) if table else b"")
+
+    def _is_unchanged(self, regions: Regions, streams: list[bytes]) -> bool:
+        for (region, address, size_bytes), stream in zip(self._spans, streams, strict=True):
+            if not stream.startswith(
+                regions[region][address : address + size_bytes]
+            ):  # as long, so equal, with no copy
+                return False
+        return True
+
+    def _prepared(self, regions: Regions) -> _Computation:
+        streams, prepared = [_fetch(regions, span) for span in self._spans], self._workspace.prepared
+        if (computation := prepared.get(key := (self._kernel.form, *streams))) is None:
+            computation = prepared[key] = _Computation(self._kernel, streams, self._workspace)
+        return computation
 
     def store(self, regions: Regions, values: NDArray[Any], noise: memoryview) -> None:
         """`noise` goes into the unused channels of the last brick, which a write may overwrite."""
         ofm = self._kernel.ofm
         if self._spare_lanes:
             self._spare_lanes.write(regions[ofm.region], noise, 0)
-        stored = np.ascontiguousarray(values, ofm.dtype).tobytes()
+        stored = np.ascontiguousarray(values, ofm.dtype).data.cast("B")
         self._output.write(regions[ofm.region], stored, ofm.shape[1] * ofm.shape[2])
 
 
-def _fetch(regions: Regions, span: Span | None) -> bytes:
-    return regions[span.region][span.address : span.address + span.size_bytes].tobytes() if span else b""
+def _fetch(regions: Regions, span: Span) -> bytes:
+    return regions[span.region][span.address : span.address + span.size_bytes].tobytes()

@@ -27,7 +27,7 @@ class OutputStage:
         alike = (scales, depth) if kernel.scales else scale, kernel.rounding, reach, bits
         if (scaler := workspace.prepared.get(alike)) is None:
             if kernel.scales:
-                records = np.column_stack(decode_scales(scales, depth)).ravel().data
+                records = np.array(decode_scales(scales, depth)).T.ravel().data
             else:
                 records = memoryview(array("q", (0, *scale)))
             scaler = workspace.prepared[alike] = Scaler(records, kernel.rounding, reach, bits)

@@ -34,7 +34,7 @@ class Transfer:
             words = target
             _read(self, memory, first_row, rows, words, at, pitch)
 
-    def write(self, memory: memoryview, source: bytes | memoryview, pitch: int) -> None:
+    def write(self, memory: memoryview, source: memoryview, pitch: int) -> None:
         """All rows, from elements that are `pitch` apart."""
         table, size = self.table, self.size_bytes
         for piece in range(len(table) // _FIELDS):

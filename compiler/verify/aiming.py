@@ -12,9 +12,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from compiler.reference.fixed_point import centred, clamp_range, stored, sums_in_64_bits, weighted_rescale
+from compiler.reference.fixed_point import centred, stored, sums_in_64_bits, weighted_rescale
 from compiler.reference.node import Array, Node, Refusal, scale_of, type_range, zero_point_of
-from compiler.tflite.model import Operator, Subgraph
+from compiler.reference.sums import OutputStage, require_per_channel
+from compiler.tflite.model import NUMPY_TYPES, Operator, Subgraph
 from compiler.verify.outcome import Filters
 from compiler.verify.patches import PADDING, Plots
 from compiler.verify.stimulus import Bounds
@@ -24,6 +25,7 @@ _WEIGHTED = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"})
 # A patch can be planted upstream of these: they move values, or map the ends of a range to the ends of another.
 _TRANSPARENT = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "PAD", "TRANSPOSE", "QUANTIZE"})
 _FOLLOWED = _WEIGHTED | _TRANSPARENT
+_ANY_SUM = 1 << 46
 _FIRST_PIXELS = 64
 _FLOAT32_TERMS = 1 << 15  # so many weights add up exactly
 
@@ -47,9 +49,10 @@ class _Layer:
         gain, loss = self._sums_by_sign()
         low, high = (bound - zero_point_of(x) for bound in bounds)
         sums = np.array([0 * gain, gain * high + loss * low, gain * low + loss * high])
-        responses = stored(rescale(sums + bias.values().ravel() if bias else sums), node.output, clamp_range(node))
-        self._resting = responses[0]
-        rise, fall = np.abs(responses[1:].astype(np.int32) - self._resting)
+        require_per_channel(rescale, bias, len(gain))
+        responses = OutputStage.of(node, rescale, _ANY_SUM, bias.values() if bias else 0)(sums)
+        self._resting = responses[0].astype(NUMPY_TYPES[node.output.type])
+        rise, fall = np.abs(responses[1:] - responses[0])
         self._rises = rise >= fall
         self.asleep = self._targets = (rise | fall).nonzero()[0]  # live and not exercised; those not yet aimed at
         self.live = len(self.asleep)

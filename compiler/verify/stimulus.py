@@ -13,18 +13,19 @@ from compiler.tflite.model import NUMPY_TYPES, Subgraph, Tensor
 Generator = np.random.Generator
 Shape = tuple[int, ...]
 Bounds = tuple[int, int]
+_WORD = np.dtype("<u8")
+_NARROW, _WIDE = (8, np.dtype("u1"), np.uint16, np.int16), (16, np.dtype("<u2"), np.uint32, np.int32)
 
 
 def _spread(rng: Generator, shape: Shape, count: int) -> Array:
     """From 0 to `count` - 1, as evenly as 8 or 16 random bits allow. Narrow integers are several times as quick."""
-    size, is_narrow = math.prod(shape), count <= 256
-    words = rng.bit_generator.random_raw(size // (8 if is_narrow else 4) + 1).astype("<u8", copy=False)
-    values: Array = np.ndarray(shape, "<u1" if is_narrow else "<u2", words).astype(
-        np.uint16 if is_narrow else np.uint32
-    )
-    values *= count
-    values >>= 8 if is_narrow else 16
-    return values.view(np.int16 if is_narrow else np.int32)
+    bits, drawn_type, product_type, signed_type = _NARROW if count <= 256 else _WIDE
+    words = rng.bit_generator.random_raw(math.prod(shape) * bits // 64 + 1).astype(_WORD, copy=False)
+    values: Array = np.ndarray(shape, drawn_type, words).astype(product_type)
+    if count != 1 << bits:
+        values *= count
+        values >>= bits
+    return values.view(signed_type)
 
 
 def _uniform(rng: Generator, shape: Shape, count: int, zero: int) -> Array:
@@ -35,7 +36,9 @@ def _near_zero(rng: Generator, shape: Shape, count: int, zero: int) -> Array:
     """Like real activations: few layers saturate, so the last bit of their rounding shows."""
     width = 1 + math.ceil(count * 2 ** (2.5 * rng.random() - 4))
     pair = _widened(_spread(rng, (2, *shape), width), count)
-    return _within(pair[0] - pair[1] + zero, count)
+    steps: Array = pair[0] - pair[1]
+    steps += zero
+    return steps if width <= zero <= count - width else _within(steps, count)
 
 
 def _extremes(rng: Generator, shape: Shape, count: int, zero: int) -> Array:
@@ -119,9 +122,9 @@ def _input(rng: Generator, character: str, graph: Subgraph, index: int) -> Array
         if is_shape and tensor.elements == len(result.shape):
             return np.array(result.shape, dtype).reshape(tensor.shape)
         if reader.type == "QUANTIZE" and dtype.kind == "f" and result.type in ("INT8", "UINT8", "INT16"):
-            steps = drawn(rng, character, result, type_range(result)).astype(np.float64) - zero_point_of(result)
-            jittered = steps + rng.uniform(-0.5, 0.5, result.shape)
-            return np.asarray(jittered * scale_of(result), dtype).reshape(tensor.shape)
+            jitter = _spread(rng, tensor.shape, 2**16).astype(np.float32) / 2**16 - (0.5 + zero_point_of(result))
+            steps = drawn(rng, character, result, type_range(result)).reshape(tensor.shape)
+            return np.asarray((steps + jitter) * scale_of(result), dtype)
     if dtype.kind in "fc":
         steps = CHARACTERS[character](rng, tensor.shape or (1,), 2**16, 2**15)
         return (steps / 2**14 - 2).astype(dtype).reshape(tensor.shape)

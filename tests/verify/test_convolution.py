@@ -39,6 +39,7 @@ def layer(b, kind, x, **window):
 @pytest.mark.parametrize("band", [1, 1 << 15], ids=["row by row", "whole"])
 def test_any_window(kind, dtype, band, monkeypatch):
     monkeypatch.setattr("compiler.reference.convolution._BAND_ELEMENTS", band)
+    monkeypatch.setattr("compiler.reference.convolution._LEAST_PRODUCT_ROWS", 1)
     for seed in range(25):
         b = ModelBuilder(dtype, seed)
         kernel, stride, dilation = (tuple(b.rng.integers(1, top, 2).tolist()) for top in (6, 5, 4))

@@ -15,7 +15,8 @@ from compiler.reference.shortcuts import Shortcut, shortcut
 from compiler.reference.sums import OutputStage
 from compiler.tflite.model import NUMPY_TYPES, Operator
 from examples.builder import ModelBuilder
-from tests.verify.cases import CASES, feature_map, pick, scaling
+from tests import weighted
+from tests.verify.cases import ACTIVATIONS, CASES, feature_map, pick, scaling
 
 TYPES = ("INT8", "UINT8", "INT16")
 
@@ -112,9 +113,26 @@ def pack(b):
     mover(b, "PACK", x, parts, [np.stack(np.zeros((3, 2, 4, 5)), axis).shape], "PackOptions", valuesCount=3, axis=axis)
 
 
+def transposed_convolution(b):
+    kernel, stride = (tuple(b.rng.integers(1, top, 2).tolist()) for top in (6, 4))
+    x, extra = feature_map(b, (pick(b, (1, 2)), 5, 4, 3)), b.rng.integers(stride).tolist()
+    padding, activation = pick(b, ("SAME", "VALID")), pick(b, ACTIVATIONS)
+    weighted.transposed_conv(b, x, 7, kernel, stride, padding, activation, extra, pick(b, (True, False)))
+
+
+def matmul(b):
+    adjoints = pick(b, (True, False)), pick(b, (True, False))
+    left, right = (
+        feature_map(b, (*pick(b, [(), (3,), (2, 1)]), *matrix[:: -1 if adjoint else 1]))
+        for matrix, adjoint in zip(((40, 3), (3, 50)), adjoints, strict=True)
+    )
+    weighted.matmul(b, left, right, adjoints)
+
+
+PRODUCTS = transposed_convolution, matmul
 MOVERS = reshape, transpose, strided_slice, split, split_v, unpack, pack
 BUILDS = {
-    **{build.__name__: build for build in MOVERS},
+    **{build.__name__: build for build in (*MOVERS, *PRODUCTS)},
     **{
         kind: CASES[kind][1] for kind in ("ADD", "SUB", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D", "PAD", "CONCATENATION")
     },
@@ -124,7 +142,7 @@ BUILDS = {
 @pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 80), marks=pytest.mark.long)], ids=["few", "many"])
 @pytest.mark.parametrize("name", BUILDS)
 def test_a_shortcut_equals_litert(name, seeds):
-    for dtype, seed in product(TYPES, seeds):
+    for dtype, seed in product(TYPES[:1] if BUILDS[name] in PRODUCTS else TYPES, seeds):
         BUILDS[name](b := ModelBuilder(dtype, seed))
         assert_equals_litert(b)
 
@@ -136,6 +154,19 @@ def test_every_pair_of_bytes_gives_what_litert_gives(kind, seeds):
         b, every = ModelBuilder(dtype, seed), np.arange(256).astype(NUMPY_TYPES[dtype])
         b.binary(kind, feature_map(b, (256, 1)), feature_map(b, (256,)), out=scaling(b, 0.1))
         assert_equals_litert(b, [every[:, None], every])
+
+
+@pytest.mark.parametrize("kind", ["MUL", "BATCH_MATMUL"])
+def test_scales_are_multiplied_in_double_precision(kind):
+    """With these, 16 products round the other way in single precision."""
+    b, every = ModelBuilder(), np.arange(256).astype(np.int8)
+    left, right, out = ((scale, 0) for scale in (0.04177262261509895, 0.03689612075686455, 0.10703897476196289))
+    operands = b.input((256, 1), left), b.input((1, 256), right)
+    if kind == "MUL":
+        b.binary(kind, *operands, out=out)
+    else:
+        weighted.matmul(b, *operands, out=out)
+    assert_equals_litert(b, [every[:, None], every[None]])
 
 
 @pytest.mark.parametrize(("source", "target"), sorted(set(product(TYPES, TYPES)) - {("INT16", "UINT8")}))
