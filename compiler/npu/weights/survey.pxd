@@ -30,5 +30,6 @@ cdef class Section:
 @cython.locals(
     length=int64_t, total=int64_t, channel=int64_t, nonzeros=int64_t, magnitudes=int64_t, position=int64_t,
     weight=int16_t, negated=int16_t, fewest=int64_t, bits=int64_t, unary=int64_t, plain=int64_t, with_runs=int64_t,
+    magnitude=int16_t, largest=int16_t, raw_bits=int64_t,
 )
 cpdef list rough_bits_before(const int16_t[::1] weights, int64_t channels)

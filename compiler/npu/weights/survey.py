@@ -91,17 +91,22 @@ class Section:
 
 
 def rough_bits_before(weights: memoryview, channels: int) -> list[int]:
-    """About what the channels before each one take, and then all of them, if each has one Golomb-Rice code."""
+    """About what the channels before each one take, and then all of them, if each is coded in one mode."""
     length, total = len(weights) // channels, 0
     before = [0]
     for channel in range(channels):
-        nonzeros = magnitudes = 0
+        nonzeros = magnitudes = largest = 0
         for position in range(channel * length, (channel + 1) * length):
             weight = weights[position]
             negated = -weight
-            magnitudes += max(weight, negated)
+            magnitude = max(weight, negated)
+            magnitudes += magnitude
+            largest = max(largest, magnitude)
             nonzeros += weight != 0
-        fewest = 9 * length
+        raw_bits = 2
+        while largest >> raw_bits - 1:
+            raw_bits += 1
+        fewest = raw_bits * length
         for bits in range(6):
             # An index is about twice a magnitude, and its remainder holds half of 2^bits in the mean.
             unary = max(0, (4 * magnitudes - (nonzeros << bits)) >> (bits + 1))
