@@ -12,19 +12,10 @@ from tests.tools import unavailable
 
 WITHOUT_NATIVE_MODULES = """
 import sys
-from importlib.machinery import FileFinder, SourceFileLoader
 
-import compiler
+from tests.plain_python import ignore_native_modules
 
-
-def sources_only(path):
-    if not path.startswith(compiler.__path__[0]):
-        raise ImportError
-    return FileFinder(path, (SourceFileLoader, [".py"]))
-
-
-sys.path_hooks.insert(0, sources_only)
-sys.path_importer_cache.clear()
+ignore_native_modules()
 
 from compiler.pipeline import compile_model
 from compiler.schedule import timeline
