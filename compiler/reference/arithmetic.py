@@ -1,6 +1,7 @@
-"""Quantised ADD, SUB and MUL, from 8 or 16 bits into any type, and QUANTIZE between integers."""
+"""Quantised ADD, SUB and MUL, from 8 or 16 bits into any type; MAXIMUM and MINIMUM; and QUANTIZE between integers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,16 +13,31 @@ from compiler.reference.sums import OutputStage, reach_of
 from compiler.reference.tables import by_table, every_byte, tabulated
 from compiler.tflite.model import NUMPY_TYPES, Tensor
 
+_INT32_SAFE_REACH = 2**15  # for a product
 _SAFE_FACTOR = 0.5  # well short of 1, where LiteRT refuses a sum
 
 
 def shortcut(node: Node) -> Maker | None:
-    a, b, output = node.optional(0), node.optional(1), node.output
-    if len(node.inputs) != 2 or not (a and b and a.type == b.type == output.type):
-        return None
-    if not (is_plain(a) and is_plain(b) and is_plain(output) and broadcast_shape(a.shape, b.shape) == output.shape):
+    if not _is_everyday(node):
         return None
     return partial(arithmetic, node) if node.operator.type == "MUL" or sum_factor(node) < _SAFE_FACTOR else None
+
+
+def extremum_shortcut(node: Node) -> Maker | None:
+    """MAXIMUM and MINIMUM go by stored values, whatever their scales."""
+    choose = np.maximum if node.operator.type == "MAXIMUM" else np.minimum
+    return (lambda: lambda inputs: [choose(*inputs)]) if _is_everyday(node) else None
+
+
+def _is_everyday(node: Node) -> bool:
+    a, b, output = node.input(0), node.input(1), node.output
+    if (
+        len(node.inputs) != 2
+        or not a.type == b.type == output.type
+        or broadcast_shape(a.shape, b.shape) != output.shape
+    ):
+        return False
+    return is_plain(output) and all(is_plain(each if each.shape else replace(each, shape=(1,))) for each in (a, b))
 
 
 def broadcast_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -49,7 +65,7 @@ def arithmetic(node: Node) -> Kernel:
 
 def _centring(tensor: Tensor) -> Callable[[Array], Array]:
     zero_point = zero_point_of(tensor)
-    dtype = np.int32 if is_plain(tensor) else np.int64
+    dtype = np.int32 if reach_of(tensor) <= _INT32_SAFE_REACH else np.int64
 
     def centre(values: Array) -> Array:
         wide: Array = values.astype(dtype)
@@ -63,10 +79,11 @@ def _centring(tensor: Tensor) -> Callable[[Array], Array]:
 def _term(node: Node, tensor: Tensor) -> Callable[[Array], Array]:
     """Takes an operand of a sum into the units that both share."""
     centre, lift = _centring(tensor), SUM_HEADROOM_BITS[tensor.type]
+    dtype = np.int32 if tensor.type == "INT16" and not zero_point_of(tensor) else np.int64
     rescale = OutputStage(Rescale.by(scale_of(tensor) / common_scale(node)), reach_of(tensor) << lift)
 
     def term(values: Array) -> Array:
-        return rescale(np.asarray(centre(values) << lift))
+        return rescale(np.asarray(np.left_shift(centre(values), lift, dtype=dtype)))
 
     return term if tensor.type == "INT16" else tabulated(term(every_byte(tensor)))
 

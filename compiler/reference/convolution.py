@@ -110,7 +110,9 @@ def is_ordinary(node: Node) -> bool:
     if node.operator.type == "DEPTHWISE_CONV_2D":
         fits, channel_axis = weights.shape[::3] == (1, depth) and depth % x.shape[3] == 0, 3
     else:
-        fits, channel_axis = weights.shape[::3] == (depth, x.shape[3]), 0
+        groups, rest = divmod(x.shape[3], weights.shape[3])
+        fits, channel_axis = weights.shape[0] == depth and not rest and groups > 0 and depth % groups == 0, 0
+        fits = fits and (groups == 1 or (node.operator.type == "CONV_2D" and x.type != "UINT8"))
     is_per_channel = x.type != "UINT8" and (len(scales), weights.quantisation.axis) == (depth, channel_axis)
     symmetric = {"UINT8": (bias,), "INT8": (weights, bias), "INT16": (x, weights, bias, output)}[x.type]
     return (

@@ -19,6 +19,7 @@ _SHORTCUTS: dict[str, Callable[[Node], Maker | None]] = {
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D"), pooling.shortcut),
     **dict.fromkeys(("CONCATENATION", "PACK"), movers.join),
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), convolution.shortcut),
+    **dict.fromkeys(("MAXIMUM", "MINIMUM"), arithmetic.extremum_shortcut),
     **dict.fromkeys(("SPLIT", "SPLIT_V"), movers.split),
     "BATCH_MATMUL": products.matmul,
     "PAD": movers.pad,

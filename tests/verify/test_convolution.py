@@ -93,9 +93,24 @@ def test_a_vast_dilation_is_verified_without_laying_out_its_padding():
     assert compiled(source, cpu_operators=(1,)).summary["verification"] == "exact"
 
 
-def test_unusual_forms_are_left_to_litert():
+@pytest.mark.parametrize("dtype", ["INT8", "INT16"])
+@pytest.mark.parametrize(("groups", "depth"), [(2, 4), (3, 3), (6, 12)])
+def test_groups(groups, depth, dtype):
+    b = ModelBuilder(dtype)
+    model = b.model(weighted.grouped_conv(b, b.input((2, 5, 4, 6)), groups, depth, stride=(2, 1)))
+    assert is_ours(model)
+    assert_equals_peer(model, litert(model))
+
+
+@pytest.mark.parametrize("kind", ["conv", "depthwise"])
+def test_no_bias(kind):
     b = ModelBuilder()
-    assert not is_ours(b.model(weighted.grouped_conv(b, b.input((1, 4, 4, 4)), 2, 4)))
+    y = layer(b, kind, b.input((1, 5, 4, 6)))
+    b.operators[0] = replace(b.operators[0], inputs=b.operators[0].inputs[:2])
+    assert_right(b, y)
+
+
+def test_unusual_forms_are_left_to_litert():
     b = ModelBuilder()
     y = b.conv(b.input((1, 4, 4, 4)), 4)
     b.tensors[y] = replace(b.tensors[y], shape=(1, 3, 4, 4))

@@ -134,7 +134,18 @@ MOVERS = reshape, transpose, strided_slice, split, split_v, unpack, pack
 BUILDS = {
     **{build.__name__: build for build in (*MOVERS, *PRODUCTS)},
     **{
-        kind: CASES[kind][1] for kind in ("ADD", "SUB", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D", "PAD", "CONCATENATION")
+        kind: CASES[kind][1]
+        for kind in (
+            "ADD",
+            "SUB",
+            "MUL",
+            "AVERAGE_POOL_2D",
+            "MAX_POOL_2D",
+            "PAD",
+            "CONCATENATION",
+            "MAXIMUM",
+            "MINIMUM",
+        )
     },
 }
 
@@ -154,6 +165,14 @@ def test_every_pair_of_bytes_gives_what_litert_gives(kind, seeds):
         b, every = ModelBuilder(dtype, seed), np.arange(256).astype(NUMPY_TYPES[dtype])
         b.binary(kind, feature_map(b, (256, 1)), feature_map(b, (256,)), out=scaling(b, 0.1))
         assert_equals_litert(b, [every[:, None], every])
+
+
+@pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL"])
+def test_an_operand_may_have_no_axes(kind):
+    for dtype, order in product(TYPES, (1, -1)):
+        b = ModelBuilder(dtype)
+        b.binary(kind, *(feature_map(b, ()), feature_map(b, (99,)))[::order], out=scaling(b, 0.1))
+        assert_equals_litert(b)
 
 
 @pytest.mark.parametrize("kind", ["MUL", "BATCH_MATMUL"])
