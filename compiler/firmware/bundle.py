@@ -47,7 +47,7 @@ def make_bundle(compiled: bytes, program: Program, target: Target, verification:
         **_about_self_test(test),
     }
     archive = io.BytesIO()
-    # Stored: deflating would take five times as long as all the rest, and builds of zlib differ in their bytes.
+    # Stored: deflating a large model would take as long as compiling it, and builds of zlib differ in their bytes.
     with zipfile.ZipFile(archive, "w") as files:
         for name in _FILES + (_SELF_TEST_FILES if isinstance(test, SelfTest) else ()):
             entry = zipfile.ZipInfo(name)
