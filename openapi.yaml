@@ -2359,7 +2359,7 @@ components:
 
         - `memory_limit_exceeded`: the job needs more memory than the server allows
 
-        - `model_too_large`: the command stream is more than the NPU takes
+        - `model_too_large`: the command stream, the arena or a tensor to verify is over its limit
 
         - `not_quantised`: the model computes in floating point
 

@@ -14,6 +14,7 @@ from compiler.tflite.validate import validate
 
 _OTHER_ACCELERATORS = {"edgetpu-custom-op": "the Edge TPU", "DISPATCH_OP": "another vendor's NPU"}
 _USE_THE_SOURCE = "Compile the quantised model that it was made from."
+_MOST_VERIFIED_BYTES = 256 << 20  # of one tensor: verification holds it many times over, and in wider types
 
 
 def admit(source: Model, config: Config) -> Model:
@@ -29,7 +30,22 @@ def admit(source: Model, config: Config) -> Model:
     validate(source)
     if not any(subgraph.outputs for subgraph in source.subgraphs):
         raise ModelError("The model has no output, so there is nothing to compute. Convert the model again.")
+    if config.verify:
+        _require_verifiable_sizes(source)
     return drop_float_io(source) if config.quantised_io else source
+
+
+def _require_verifiable_sizes(model: Model) -> None:
+    for subgraph in model.subgraphs:
+        used = {index for operator in subgraph.operators for index in operator.outputs}.union(subgraph.inputs)
+        for tensor in (subgraph.tensors[index] for index in sorted(used)):
+            if (tensor.size_bytes or 0) > _MOST_VERIFIED_BYTES:
+                raise ModelError(
+                    f"Tensor {tensor.name[-200:]!r} has shape {list(tensor.shape)}, and verification takes at most "
+                    f"{_MOST_VERIFIED_BYTES >> 20} MiB in one. Use a smaller input or batch, or turn verify off.",
+                    code="model_too_large",
+                    tensor=tensor.name,
+                )
 
 
 def _made_for(compiled: Model) -> str:

@@ -11,9 +11,11 @@ from compiler.layout import Layout, Part
 from compiler.memory.plan import NpuOperator
 from compiler.npu.isa import Region
 from compiler.schedule.steps import CpuStep
+from compiler.shortfall import arena_too_large
 from compiler.target.config import Config
 from compiler.tflite.model import NPU_OPERATOR, OFFLINE_PLAN, Model, Operator, Quantisation, Subgraph, Tensor
 from compiler.tflite.pruning import prune
+from compiler.tflite.validate import MAX_ARENA_BYTES
 from compiler.tracing import trace_of
 from compiler.verify.manifest import METADATA_NAME, Manifest, manifest_metadata
 
@@ -22,6 +24,8 @@ _UNPLANNED = -1
 
 
 def assemble(source: Model, layout: Layout, config: Config) -> Model:
+    if (arena_bytes := layout.size_bytes(Region.ARENA)) > MAX_ARENA_BYTES:  # subgraphs lie on top of each other
+        raise arena_too_large(arena_bytes)
     subgraphs, offsets = {}, {}
     for part in layout.parts:
         subgraphs[part.number], offsets[part.number] = _assemble_part(part)

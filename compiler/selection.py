@@ -13,8 +13,10 @@ from compiler.memory.placing import make_plan
 from compiler.memory.plan import NpuOperator, Plan, Point
 from compiler.schedule.front import find_front
 from compiler.schedule.scheduler import Candidate, Scheduler
+from compiler.shortfall import arena_too_large
 from compiler.sim.timing import Timer
 from compiler.target.config import Config
+from compiler.tflite.validate import MAX_ARENA_BYTES
 
 PERFORMANCE_MARGIN = 1.005  # `performance` takes the least SRAM that comes this close to the fewest cycles
 _TRIFLING_FLASH_BYTES = 16 * 1024  # it may add so many for that SRAM, or double the flash, but no more
@@ -29,7 +31,10 @@ class Selector:
     def __init__(self, graph: Graph, config: Config, preserve_inputs: bool) -> None:
         self._target, self._timer = config.target, Timer(config.target)
         self._scheduler = Scheduler(graph, config.target, preserve_inputs, config.tensor_alignment)
-        self._candidates = find_front(self._scheduler)
+        front = find_front(self._scheduler)
+        self._candidates = [each for each in front if _largest_region(each) <= MAX_ARENA_BYTES]
+        if not self._candidates:
+            raise arena_too_large(min(map(_largest_region, front)))
         self._realised: dict[Candidate, tuple[Point, Plan]] = {}
 
     def best(self, goal: Goal, limit: int | None = None) -> Plan:
@@ -81,6 +86,10 @@ class Selector:
                 point = Point(plan.sram_bytes, sum(map(self._timer.payload_cycles, payloads)), True)
             self._realised[candidate] = point, plan
         return self._realised[candidate]
+
+
+def _largest_region(candidate: Candidate) -> int:
+    return max(candidate.arena.size_bytes(), candidate.budget)
 
 
 def _wastes_flash(point: Point, plan: Plan, rival: Point, rival_plan: Plan) -> bool:

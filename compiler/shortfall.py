@@ -1,14 +1,22 @@
-"""What to tell a user whose `sram_limit` no plan keeps to."""
+"""What to tell a user when no plan keeps to `sram_limit`, or fits any arena."""
 
 from collections.abc import Mapping, Sequence
 
-from compiler.errors import InputError
+from compiler.errors import InputError, ModelError
 from compiler.ir.buffer import Purpose
 from compiler.memory.plan import Plan
 from compiler.npu.isa import Region
 from compiler.tflite.model import Subgraph
 
 _NAMED_BUFFERS = _NAMED_SUBGRAPHS = 4
+
+
+def arena_too_large(size_bytes: int) -> ModelError:
+    return ModelError(
+        f"The model needs an arena of {size_bytes:,} bytes, and TFLite Micro's is under 2 GiB. "
+        "Use a smaller input or batch.",
+        code="model_too_large",
+    )
 
 
 def limit_too_small(least: int, limit: int, smallest: Mapping[int, Plan], sources: Sequence[Subgraph]) -> InputError:

@@ -48,6 +48,15 @@ def test_a_model_far_too_large_is_refused_with_its_shortfall_and_its_tensors(sid
     assert f"holds '{culprit}'" in caught.value.message
 
 
+@pytest.mark.parametrize(("verify", "words"), [(True, "at most 256 MiB"), (False, "needs an arena of")])
+def test_a_model_too_large_for_any_memory_is_refused_for_its_size(verify, words):
+    b = ModelBuilder()
+    source = b.build(b.transpose(b.input((1, 40_000, 50_000, 1)), (0, 2, 1, 3)))
+    with pytest.raises(InputError, match=words) as caught:
+        compile_model(source, make_config(verify=verify))
+    assert caught.value.code == "model_too_large"
+
+
 def test_several_inputs_and_outputs_keep_their_names_order_shapes_and_quantisation():
     b = ModelBuilder()
     image, vector, wide = b.input((1, 6, 6, 3)), b.input((2, 9)), b.input((5,), (0.001, 0), "INT16")

@@ -7,7 +7,7 @@ from compiler.errors import ModelError
 from compiler.tflite.model import Model, Quantisation, Subgraph, Tensor
 from compiler.tflite.operands import operand_fault, options_fault
 
-_MAX_TENSOR_BYTES = (1 << 31) - 1  # TFLite Micro's plan holds offsets as int32
+MAX_ARENA_BYTES = (1 << 31) - 1  # TFLite Micro's plan holds offsets as int32
 _ZERO_POINTS = {"INT8": range(-128, 128), "UINT8": range(256), "INT16": range(-(1 << 15), 1 << 15)}
 _INT32 = range(-(1 << 31), 1 << 31)
 
@@ -51,7 +51,7 @@ def _tensor_fault(tensor: Tensor) -> str | None:
         return f"has shape {list(tensor.shape)}, and every size must be fixed"
     size = tensor.size_bytes
     # An empty tensor's other sizes, and those of a type with no fixed width, are multiplied out all the same.
-    if max(size or 0, math.prod(filter(None, tensor.shape))) > _MAX_TENSOR_BYTES:
+    if max(size or 0, math.prod(filter(None, tensor.shape))) > MAX_ARENA_BYTES:
         return f"has shape {list(tensor.shape)}, which takes more than 2 GiB"
     if tensor.is_dense_constant and tensor.data and size and len(tensor.data) < size:
         return f"holds {len(tensor.data):,} bytes, and its shape {list(tensor.shape)} needs {size:,}"
