@@ -8,7 +8,7 @@ import numpy as np
 
 from compiler.reference.fixed_point import clamp_range
 from compiler.reference.node import Array, Kernel, Maker, Node, are_alike, type_range
-from compiler.reference.sliding import Axis, ChannelSums, axes_of, covered, windows_in
+from compiler.reference.sliding import Axis, Band, ChannelSums, axes_of
 
 _MOST_TAPS = 1 << 14  # so that a sum of int16 fits in int32
 _FEW_TAPS = 25
@@ -40,9 +40,10 @@ def _pooling(node: Node, axes: tuple[Axis, Axis]) -> Kernel:
 
 def _maximum(node: Node, axes: tuple[Axis, Axis]) -> Pool:
     (down, across), lowest = axes, type_range(node.output)[0]
+    whole = Band(axes, 0, down.outputs)
 
     def pool(image: Array) -> Array:
-        windows = windows_in(covered(image, axes, 0, down.outputs, image.dtype.type, lowest), axes, down.outputs)
+        windows = whole.windows(whole.covered(image, image.dtype.type, lowest))
         if down.taps * across.taps > _FEW_TAPS:
             return np.asarray(windows.max((2, 3)))
         return reduce(np.maximum, (windows[:, :, y, x] for y in range(down.taps) for x in range(across.taps)))
@@ -52,11 +53,12 @@ def _maximum(node: Node, axes: tuple[Axis, Axis]) -> Pool:
 
 def _average(node: Node, axes: tuple[Axis, Axis]) -> Pool:
     (down, across), shape = axes, node.output.shape[1:]
+    whole = Band(axes, 0, down.outputs)
     add_up = ChannelSums(axes, np.ones((down.taps * across.taps, shape[2]), np.int16), down.outputs)
     counts = np.outer(_real_taps(down), _real_taps(across))[..., None].astype(np.int32)
 
     def pool(image: Array) -> Array:
-        sums = add_up(covered(image, axes, 0, down.outputs, np.int16, 0), down.outputs).reshape(shape)
+        sums = add_up(whole.covered(image, np.int16, 0), down.outputs).reshape(shape)
         averages: Array = np.sign(sums) * ((np.abs(sums) + counts // 2) // counts)
         return averages
 

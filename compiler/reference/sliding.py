@@ -52,28 +52,35 @@ def axes_of(node: Node, taps: tuple[int, ...]) -> tuple[Axis, Axis] | None:
     return axes[0], axes[1]
 
 
-def covered(
-    image: Array, axes: tuple[Axis, Axis], top: int, rows: int, dtype: type[np.number[Any]], padding: int
-) -> Array:
-    """A copy of what the windows of these rows cover."""
-    down, across = axes
-    first, left = top * down.stride - down.before, across.before
-    shape = down.span(rows), across.span(across.outputs), image.shape[2]
-    real = image[max(first, 0) : max(first + shape[0], 0), : shape[1] - left]
-    if real.shape == shape:
-        return real.astype(dtype, order="C")
-    padded = np.empty(shape, dtype)
-    padded.fill(padding)
-    padded[max(-first, 0) :][: len(real), left : left + real.shape[1]] = real
-    return padded
+class Band:
+    """Some rows of the output, and the part of an image that their windows cover."""
 
+    def __init__(self, axes: tuple[Axis, Axis], top: int, rows: int) -> None:
+        down, across = self._axes = axes
+        self.top, self.rows = top, rows
+        first, left = top * down.stride - down.before, across.before
+        height, width = self._size = down.span(rows), across.span(across.outputs)
+        start, stop, columns = max(first, 0), min(max(first + height, 0), down.size), min(width - left, across.size)
+        real_rows = max(stop - start, 0)
+        self._real = slice(start, start + real_rows), slice(columns)
+        self._inside = slice(start - first, start - first + real_rows), slice(left, left + columns)
+        self._is_padded = (real_rows, columns) != self._size
 
-def windows_in(covered: Array, axes: tuple[Axis, Axis], rows: int) -> Array:
-    """A view, indexed by output row and column, tap row and column, and channel."""
-    (down, across), (y, x, c) = axes, covered.strides
-    strides = y * down.stride, x * across.stride, y * down.dilation, x * across.dilation, c
-    shape = rows, across.outputs, down.taps, across.taps, covered.shape[2]
-    return np.ndarray(shape, covered.dtype, covered, 0, strides)
+    def covered(self, image: Array, dtype: type[np.number[Any]], padding: int) -> Array:
+        """A copy."""
+        if not self._is_padded:
+            return image[self._real].astype(dtype, order="C")
+        padded = np.empty((*self._size, image.shape[2]), dtype)
+        padded.fill(padding)
+        padded[self._inside] = image[self._real]
+        return padded
+
+    def windows(self, covered: Array) -> Array:
+        """A view, indexed by output row and column, tap row and column, and channel."""
+        (down, across), (y, x, c) = self._axes, covered.strides
+        strides = y * down.stride, x * across.stride, y * down.dilation, x * across.dilation, c
+        shape = self.rows, across.outputs, down.taps, across.taps, covered.shape[2]
+        return np.ndarray(shape, covered.dtype, covered, 0, strides)
 
 
 class ChannelSums:
@@ -93,10 +100,11 @@ class ChannelSums:
         stretches[: len(filters)] = filters[:, None]
         self._filters = stretches.ravel().data
         starts = np.arange(0, across.outputs, pixels) * (across.stride * depth)
-        self._corners = np.add.outer(np.arange(most_rows) * (down.stride * pitch), starts)
+        self._corners = np.add.outer(np.arange(most_rows) * (down.stride * pitch), starts).ravel().data
+        self._per_row = len(starts)
 
     def __call__(self, covered: Array, rows: int) -> Array:
         """Flat."""
         sums = np.zeros(rows * self._row, np.int32)
-        depthwise(covered.ravel().data, self._corners[:rows].ravel().data, self._taps, self._filters, sums.data)
+        depthwise(covered.ravel().data, self._corners[: rows * self._per_row], self._taps, self._filters, sums.data)
         return sums

@@ -55,9 +55,7 @@ class OutputStage:
         mantissas = rescale.short_mantissa if rescale.wide else rescale.mantissa
         terms = self._bias.data, mantissas.ravel().data, rescale.exponent.ravel().data
         self._requantiser = Requantiser(*terms, rescale.wide, reach)
-        self._is_native = self._requantiser.is_usable and all(
-            _INT32_RANGE[0] <= each <= _INT32_RANGE[1] for each in self._clamp
-        )
+        self._is_native = self._requantiser.is_usable and -(2**31) <= min(self._clamp) <= max(self._clamp) < 2**31
 
     @classmethod
     def of(cls, node: Node, rescale: Rescale, reach: int, bias: Array | int = 0) -> "OutputStage":
@@ -70,7 +68,8 @@ class OutputStage:
             by_channel = sums.astype(np.int64).reshape(-1, max(len(self._bias), self._rescale.mantissa.size))
             rescaled: Array = self._rescale(by_channel + self._bias).clip(low, high) + zero_point
             return rescaled.astype(np.int32).reshape(sums.shape)
-        flat = (sums.astype(np.int64) if sums.dtype.char == "d" else sums).ravel()
-        results = np.empty(sums.shape, np.int32)
-        self._requantiser.run(flat.data, results.ravel().data, *self._clamp)
-        return results
+        flat, results = sums.ravel().data, np.empty(sums.size, np.int32)
+        self._requantiser.run(
+            sums.astype(np.int64).ravel().data if flat.format == "d" else flat, results.data, *self._clamp
+        )
+        return results if sums.ndim == 1 else results.reshape(sums.shape)

@@ -45,10 +45,12 @@ class Elementwise:
     def sums(self, operands: list[Operand], top: int, rows: int) -> memoryview:
         """For these rows of the OFM."""
         kernel, (first, second), count = self._kernel, self._scratch, rows * self._pitch
-        for (transfer, memory), scratch in zip(operands, self._scratch, strict=False):
-            transfer.read(memory, top, rows, scratch.view, 0, self._pitch)
-        a, b = first.array[:count], second.array[:count]
-        if not kernel.ifm2:
+        a, b, (transfer, memory) = first.array[:count], second.array[:count], operands[0]
+        transfer.read(memory, top, rows, first.view, 0, self._pitch)
+        if kernel.ifm2:
+            transfer, memory = operands[1]
+            transfer.read(memory, top, rows, second.view, 0, self._pitch)
+        else:
             b.fill(kernel.scalar or 0)
         if self._needs_64_bits:
             a, b = a.astype(np.int64), b.astype(np.int64)

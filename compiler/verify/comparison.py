@@ -86,7 +86,8 @@ class Comparison:
             return None
         layout = piece.layout
         passed_on, computed, is_stirred = self._as_stored.get(written.tensor) or self._begin(written, layout)
-        actual = ofm.view(layout.dtype)  # the hardware may move bytes under the other signedness
+        # The hardware may move bytes under the other signedness.
+        actual = ofm if ofm.dtype == layout.dtype else ofm.view(layout.dtype)
         # A piece written again was either computed again, or copied from what we left there the first time.
         is_copy = piece.is_rewrite and np.array_equal(actual, piece.within(passed_on))
         for tensor, values in computed:
@@ -136,12 +137,14 @@ class Comparison:
             self._report(index, actual, expected, place)
 
     def _differ(self, index: int, actual: Array, expected: Array) -> bool:
-        """Counts them as compared. NaN differs from itself here, and `_report` forgives that."""
+        """Counts them as compared. Floats may differ here and be equal to `_report`."""
         if self._is_spoilt:
             return False
         self.tensors.add(index)
         self.values += actual.size
-        return bool(np.count_nonzero(actual != expected))
+        if expected.flags.c_contiguous and actual.dtype == expected.dtype:
+            return actual.tobytes() != expected.tobytes()
+        return bool((actual != expected).any())
 
     def _report(self, index: int, actual: Array, expected: Array, place: _Place | None) -> None:
         differs = actual != expected

@@ -72,7 +72,7 @@ class Layout:
         """Flat."""
         if len(self._kept) < self.depth:
             values = values.reshape(-1, self.depth).take(self._kept, axis=1)
-        return values.ravel().view(self.dtype)
+        return values.ravel() if values.dtype == self.dtype else values.ravel().view(self.dtype)
 
     def place(self, written: Written, coordinates: Sequence[Any]) -> int:
         steps = (int(coordinate) * stride for coordinate, stride in zip(coordinates, written.strides, strict=True))
