@@ -1,4 +1,4 @@
-"""Quantised CONV_2D and DEPTHWISE_CONV_2D with constant weights, mostly as matrix products."""
+"""Quantised CONV_2D and DEPTHWISE_CONV_2D with constant weights: as matrix products, or channel by channel."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -13,10 +13,9 @@ import numpy as np
 
 from compiler.reference import mixed_types
 from compiler.reference.fixed_point import Rescale, centred, clamp_range, stored
-from compiler.reference.node import Kernel, Node, Refusal, scale_of, type_range, zero_point_of
+from compiler.reference.node import Kernel, Node, Prepare, Refusal, scale_of, type_range, zero_point_of
 from compiler.tflite.model import Quantisation, Tensor
 
-Prepare = Callable[[Node], Kernel]
 _MOST_AXES = 5  # for LiteRT's PAD and BATCH_MATMUL
 _OTHER_SIGN = {"INT8": ("UINT8", 128), "UINT8": ("INT8", -128)}
 

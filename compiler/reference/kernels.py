@@ -1,5 +1,5 @@
-"""Which kernel runs an operator: LiteRT's, unless TFLite Micro is known to give something else, neither has one,
-or ours is much quicker."""
+"""Which kernel runs an operator: LiteRT's, unless neither runtime has one, there is a shortcut to its numbers, or
+TFLite Micro is known to give others."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,15 +1,13 @@
 """Forms that TFLite Micro runs and LiteRT does not, each as its equal in a form that LiteRT takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from compiler.reference.node import Kernel, Node, Refusal
+from compiler.reference.node import Kernel, Node, Prepare, Refusal
 from compiler.tflite.model import NUMPY_TYPES
-
-Prepare = Callable[[Node], Kernel]
 
 
 def reshape(node: Node, prepare: Prepare) -> Kernel:

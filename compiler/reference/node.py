@@ -14,7 +14,7 @@ Array = NDArray[Any]
 # Gets one value for each operand: an array, a resource handle, or None where it is absent or a packed constant.
 # It changes no operand but the variable tensors.
 Kernel = Callable[[Sequence[Any]], list[Any]]
-Maker = Callable[[], Kernel]
+Maker = Callable[[], Kernel]  # for a kernel that is known to exist, and costs something to prepare
 _LEAST_PLAIN_SCALE = 2.0**-40
 _MOST_PLAIN_AXES = 5
 
@@ -57,6 +57,9 @@ class Node:
 
     def option(self, name: str, default: Any = 0) -> Any:
         return self.operator.options.get(name, default)
+
+
+Prepare = Callable[[Node], Kernel]
 
 
 def scale_of(tensor: Tensor) -> float:

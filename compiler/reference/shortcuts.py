@@ -1,7 +1,7 @@
 """LiteRT's numbers, only sooner, for the everyday forms of everyday operators.
 
 Its reference kernels are slow, and each needs a model and an interpreter of its own. Any form that is not plainly sound
-is still left to it, so that a shortcut never decides what is refused.
+is left to it, so no shortcut has a reason of its own to refuse one.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,11 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from compiler.reference import arithmetic, convolution, movers, pooling, products
-from compiler.reference.node import Kernel, Maker, Node, Refusal, is_plain
+from compiler.reference.node import Kernel, Maker, Node, Prepare, Refusal, is_plain
 from compiler.reference.tables import by_table, every_byte
 from compiler.tflite.schema import ACTIVATION_NAMES
 
-Prepare = Callable[[Node], Kernel]
 _SHORTCUTS: dict[str, Callable[[Node], Maker | None]] = {
     **dict.fromkeys(("ADD", "MUL", "SUB"), arithmetic.shortcut),
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D"), pooling.shortcut),

@@ -76,9 +76,8 @@ class Evaluator:
 
     def _is_unchanged(self, regions: Regions, streams: list[bytes]) -> bool:
         for (region, address, size_bytes), stream in zip(self._spans, streams, strict=True):
-            if not stream.startswith(
-                regions[region][address : address + size_bytes]
-            ):  # as long, so equal, with no copy
+            # They are as long as each other, and this copies nothing.
+            if not stream.startswith(regions[region][address : address + size_bytes]):
                 return False
         return True
 

@@ -99,8 +99,8 @@ class _Layer:
 class Aim:
     """Follows the filters of every weighted layer whose input can be chosen."""
 
-    def __init__(self, graph: Subgraph, stirred: Mapping[int, Bounds]) -> None:
-        self._stirred = stirred if isinstance(stirred, Stirred) else Stirred(stirred)
+    def __init__(self, graph: Subgraph, stirred: Stirred) -> None:
+        self._stirred = stirred
         self._layers = list(_layers(graph, stirred))
         self._readers: dict[int, list[_Layer]] = defaultdict(list)
         for layer in self._layers:

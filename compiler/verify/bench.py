@@ -26,7 +26,7 @@ from compiler.verify.outcome import Mismatch, Run, quoted
 from compiler.verify.pairing import namesakes
 from compiler.verify.pieces import Pieces
 from compiler.verify.stimulus import alternatives, drawn
-from compiler.verify.stirring import STIRRED_TYPES, stirrable
+from compiler.verify.stirring import STIRRED_TYPES, Stirred, stirrable
 from compiler.verify.trace import Trace
 from compiler.verify.witness import Golden, Witness
 
@@ -40,7 +40,7 @@ class Pair:
         self.npu_ordinals = [npu.ordinal for npu in program.npu_operators if npu.subgraph == compiled_number]
         self.trace = None if trace is None else tuple(trace[ordinal] for ordinal in self.npu_ordinals)
         self.namesakes = namesakes(self.graph, self.compiled)
-        self.stirred = stirrable(self.graph, self.trace) if self.trace else {}
+        self.stirred = stirrable(self.graph, self.trace) if self.trace else Stirred()
         self.aim = Aim(self.graph, self.stirred) if self.stirred else None
         self.work = run_work(self.graph, self.trace or ())
         self.pieces = Pieces(self.graph)

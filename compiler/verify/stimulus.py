@@ -63,11 +63,12 @@ def _positive(rng: Generator, shape: Shape, count: int, zero: int) -> Array:
 
 
 def _widened(steps: Array, count: int) -> Array:
+    """In a type with room for sums of numbers up to `count`."""
     return steps if count <= 256 else steps.astype(np.int32, copy=False)
 
 
 def _within(steps: Array, count: int) -> Array:
-    clipped: Array = steps.clip(steps.dtype.type(0), steps.dtype.type(count - 1))
+    clipped: Array = steps.clip(steps.dtype.type(0), steps.dtype.type(count - 1), out=steps)
     return clipped
 
 
@@ -87,7 +88,8 @@ def drawn(rng: Generator, character: str, tensor: Tensor, bounds: Bounds) -> Arr
     steps = CHARACTERS[character](
         rng, tensor.shape or (1,), high - low + 1, min(max(zero_point_of(tensor), low), high) - low
     )
-    steps = _widened(steps, max(-low, high)) + low
+    steps = _widened(steps, max(-low, high))
+    steps += low
     return steps.astype(NUMPY_TYPES[tensor.type]).reshape(tensor.shape)
 
 

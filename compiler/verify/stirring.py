@@ -6,7 +6,7 @@ only with values that the operator could have given, because a compiler may rely
 folded away keeps its constant, and tensors that it computes only once get the same values.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from compiler.reference.fixed_point import CLAMPS, clamp_range
 from compiler.reference.node import Array, Node, type_range
@@ -28,8 +28,8 @@ _MAYBE_IDENTITIES = CLAMPS | {"QUANTIZE"}
 class Stirred(dict[int, Bounds]):
     """By tensor, the range that its fresh values keep to."""
 
-    def __init__(self, bounds: Mapping[int, Bounds]) -> None:
-        super().__init__(bounds)
+    def __init__(self) -> None:
+        super().__init__()
         self._leaders: dict[int, int] = {}  # of twins: the one that the source computes first
         self._fresh: dict[int, Array] = {}  # by leader
         self._pins: dict[int, tuple[int, list[int], list[int]]] = {}  # by leader: depth, channels and their values
@@ -79,7 +79,7 @@ def stirrable(graph: Subgraph, trace: Trace) -> Stirred:
         fused = hidden and operator.type in _MAYBE_IDENTITIES | _ARITHMETIC
         if fused or (position in on_npu and (reduces or operator.type in _ARITHMETIC)):
             computed.add(result)
-    stirred, order = Stirred({}), {tensor: position for position, tensor in enumerate(ranges)}
+    stirred, order = Stirred(), {tensor: position for position, tensor in enumerate(ranges)}
     for tensor in sorted(computed & pieces.keys()):
         written, own = pieces[tensor], graph.tensors[tensor]
         twins, depth = (tensor, *written.twins), own.shape[-1] if own.shape else 1
