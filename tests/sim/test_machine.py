@@ -14,7 +14,7 @@ from compiler.sim.faults import NpuFault
 from compiler.sim.machine import Machine
 from compiler.sim.program import load_program
 from compiler.tflite.model import Operator, Quantisation, Tensor
-from tests.sim.streams import copy, dma, model_of, npu_operator, op, plan, with_graph
+from tests.sim.streams import GLOBAL_SCALE, OFM_INT8, copy, dma, model_of, npu_operator, op, plan, with_graph
 from tests.sim.test_checks import BROKEN, LEGAL, add, load_table, then_on_the_cpu
 
 RAMP = np.arange(-128, 128, dtype=np.int8)
@@ -44,6 +44,22 @@ def test_a_table_in_a_later_slot():
     table = np.random.default_rng(0).permutation(RAMP)
     model = model_of(load_table(22528 + 3 * 256) + copy(0, 256, ACTIVATION=19), constants=table.tobytes())
     assert np.array_equal(run(model), table)
+
+
+def test_scales_that_change_between_runs_are_read_again():
+    by_channel = {"OFM_PRECISION": OFM_INT8, "SCALE_REGION": 1, "SCALE_BASE": 0, "SCALE_LENGTH": 16}
+    machine = Machine(load_program(model_of(copy(16, 256, (1, 1, 1), **by_channel))), None)
+    for multiplier in (2, 5, 2):
+        given = np.zeros(256, np.int8)
+        given[5], given[16] = multiplier, 7
+        assert machine.invoke([given])[0][0] == 7 * multiplier
+
+
+def test_a_write_spoils_the_spare_lanes_of_its_last_brick():
+    bricked = {"OFM_PRECISION": OFM_INT8 | GLOBAL_SCALE | 1 << 6, "OFM_STRIDE_Y": 64, "OFM_STRIDE_C": 64}
+    result = run(model_of(copy(0, 256) + copy(0, 256, (4, 4, 3), **bricked))).reshape(4, 4, 16)
+    assert np.array_equal(result[..., :3].ravel(), RAMP[:48])
+    assert np.count_nonzero(result[..., 3:] == CUBE[..., 3:]) < 16
 
 
 def test_minimum_of_swapped_broadcast_operands():
