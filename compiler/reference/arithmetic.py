@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from compiler.reference.elementwise import SUM_HEADROOM_BITS, common_scale
-from compiler.reference.fixed_point import Rescale
+from compiler.reference.fixed_point import Rescale, is_moderate
 from compiler.reference.node import Array, Kernel, Maker, Node, is_plain, scale_of, zero_point_of
 from compiler.reference.sums import OutputStage, reach_of
 from compiler.reference.tables import by_table, every_byte, tabulated
@@ -20,7 +20,8 @@ _SAFE_FACTOR = 0.5  # well short of 1, where LiteRT refuses a sum
 def shortcut(node: Node) -> Maker | None:
     if not _is_everyday(node):
         return None
-    return partial(arithmetic, node) if node.operator.type == "MUL" or sum_factor(node) < _SAFE_FACTOR else None
+    is_sound = is_moderate(product_factor(node)) if node.operator.type == "MUL" else sum_factor(node) < _SAFE_FACTOR
+    return partial(arithmetic, node) if is_sound else None
 
 
 def extremum_shortcut(node: Node) -> Maker | None:
@@ -45,6 +46,10 @@ def broadcast_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...] |
     return tuple(map(max, pairs)) if all(x == y or 1 in (x, y) for x, y in pairs) else None
 
 
+def product_factor(node: Node) -> float:
+    return scale_of(node.input(0)) * scale_of(node.input(1)) / scale_of(node.output)
+
+
 def sum_factor(node: Node) -> float:
     """From the units in which an ADD or a SUB works to its output's."""
     return common_scale(node) / (1 << SUM_HEADROOM_BITS[node.input(0).type]) / scale_of(node.output)
@@ -53,7 +58,7 @@ def sum_factor(node: Node) -> float:
 def arithmetic(node: Node) -> Kernel:
     a, b, output = node.input(0), node.input(1), node.output
     if node.operator.type == "MUL":
-        factor, from_a, from_b = scale_of(a) * scale_of(b) / scale_of(output), _centring(a), _centring(b)
+        factor, from_a, from_b = product_factor(node), _centring(a), _centring(b)
         reach = reach_of(a) * reach_of(b)
     else:
         factor, from_a, from_b = sum_factor(node), _term(node, a), _term(node, b)
@@ -92,7 +97,8 @@ def quantise_shortcut(node: Node) -> Maker | None:
     x, output = node.input(0), node.output
     if len(node.inputs) != 1 or not (is_plain(x) and is_plain(output)) or x.shape != output.shape:
         return None
-    return None if (x.type, output.type) == ("INT16", "UINT8") else partial(_quantise, node)
+    is_sound = (x.type, output.type) != ("INT16", "UINT8") and is_moderate(scale_of(x) / scale_of(output))
+    return partial(_quantise, node) if is_sound else None
 
 
 def _quantise(node: Node) -> Kernel:

@@ -65,6 +65,11 @@ def weighted_rescale(x: Tensor, weights: Tensor, output_scale: float, is_dense: 
     return Rescale.by(products / output_scale, wide)
 
 
+def is_moderate(factor: float) -> bool:
+    """The runtimes shift left for a large factor, and C does not say what a shift of 32 bits or more gives."""
+    return factor < 2**30
+
+
 def sums_in_64_bits(node: Node) -> bool:
     """For a convolution or a FULLY_CONNECTED."""
     bias, int32_code = node.optional(2), 2

@@ -15,7 +15,7 @@ Array = NDArray[Any]
 # It changes no operand but the variable tensors.
 Kernel = Callable[[Sequence[Any]], list[Any]]
 Maker = Callable[[], Kernel]  # for a kernel that is known to exist, and costs something to prepare
-_LEAST_PLAIN_SCALE = 2.0**-40
+_LEAST_PLAIN_SCALE = 2.0**-28  # below it, RELU6's bound overflows in the runtimes
 _MOST_PLAIN_AXES = 5
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from compiler.reference.arithmetic import broadcast_shape
+from compiler.reference.arithmetic import broadcast_shape, product_factor
 from compiler.reference.convolution import is_ordinary
-from compiler.reference.fixed_point import centred, weighted_rescale
+from compiler.reference.fixed_point import centred, is_moderate, weighted_rescale
 from compiler.reference.node import Kernel, Maker, Node, is_plain, numbers, scale_of
 from compiler.reference.sliding import Axis, axes_of
 from compiler.reference.sums import OutputStage, exact_float, largest_sum, reach_of
@@ -20,6 +20,8 @@ def transposed_convolution(node: Node) -> Maker | None:
     x, weights, output = node.input(2), node.input(1), node.output
     forwards = replace(node, inputs=(x, weights, node.optional(3)))
     if len(node.inputs) > 4 or x.type != "INT8" or not is_ordinary(forwards) or not (is_plain(x) and is_plain(output)):
+        return None
+    if not (weights.quantisation and is_moderate(scale_of(x) * max(weights.quantisation.scales) / scale_of(output))):
         return None
     # Its windows are those of a convolution from its output to its input.
     axes = axes_of(replace(node, inputs=(output,), outputs=(x,)), weights.shape[1:3])
@@ -55,7 +57,7 @@ def matmul(node: Node) -> Maker | None:
     left, right, output = node.input(0), node.input(1), node.output
     if len(node.inputs) != 2 or not all(each.type == "INT8" and is_plain(each) for each in (left, right, output)):
         return None
-    if min(len(left.shape), len(right.shape)) < 2:
+    if min(len(left.shape), len(right.shape)) < 2 or not is_moderate(product_factor(node)):
         return None
     rows, terms = left.shape[-2:][:: -1 if node.option("adjX") else 1]
     other_terms, columns = right.shape[-2:][:: -1 if node.option("adjY") else 1]

@@ -213,6 +213,21 @@ def test_no_shortcut_is_taken_to_an_output_of_another_shape(name):
     assert shortcut(replace(node, outputs=(longer, *node.outputs[1:])), prepare_kernel) is None
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda b, x: b.binary("MUL", x, x, out=(2.0**-20, 0)),
+        lambda b, x: b.unary("QUANTIZE", x, (2.0**-24, 0), "INT16"),
+        lambda b, x: weighted.matmul(b, x, x, out=(2.0**-20, 0)),
+        lambda b, x: b.binary("ADD", y := b.input((4,), (2.0**-31, 0)), y, "RELU6", out=(2.0**-31, 0)),
+    ],
+)
+def test_no_shortcut_is_taken_where_the_runtimes_overflow(build):
+    b = ModelBuilder()
+    build(b, b.input((4, 4), (2.0**8, 0)))
+    assert shortcut(node_of(b), prepare_kernel) is None
+
+
 def test_an_operand_that_a_loop_has_grown_goes_to_litert():
     b = ModelBuilder()
     b.pad(b.input((1, 2, 2, 1)), [(0, 0), (1, 0), (0, 0), (0, 0)])
