@@ -19,7 +19,6 @@ from compiler.target.config import Config
 from compiler.tflite.validate import MAX_ARENA_BYTES
 
 PERFORMANCE_MARGIN = 1.005  # `performance` takes the least SRAM that comes this close to the fewest cycles
-_TRIFLING_FLASH_BYTES = 16 * 1024  # it may add so many for that SRAM, or double the flash, but no more
 
 Goal = Literal["performance", "size"]
 
@@ -58,9 +57,7 @@ class Selector:
                 fitting.append(self._realised[candidate])
                 cutoff = min(cutoff, candidate.cycles * PERFORMANCE_MARGIN)
         fewest = min((point.cycles for point, _ in fitting), default=0)
-        # All that is slower than a wasteful plan goes with it, or a larger limit could give a slower plan.
-        wasteful = min((a[0].cycles for a in fitting for b in fitting if _wastes_flash(*a, *b)), default=math.inf)
-        near = (each for each in fitting if each[0].cycles <= fewest * PERFORMANCE_MARGIN and each[0].cycles < wasteful)
+        near = (each for each in fitting if each[0].cycles <= fewest * PERFORMANCE_MARGIN)
         return min(near, key=lambda each: each[0], default=None)
 
     def _tradeoff(self, chosen: Point) -> tuple[Point, ...]:
@@ -90,10 +87,3 @@ class Selector:
 
 def _largest_region(candidate: Candidate) -> int:
     return max(candidate.arena.size_bytes(), candidate.budget)
-
-
-def _wastes_flash(point: Point, plan: Plan, rival: Point, rival_plan: Plan) -> bool:
-    """Thin stripes can cost next to no time, and yet multiply the commands."""
-    flash, rival_flash = (len(each.constants) + each.command_bytes for each in (plan, rival_plan))
-    is_trade = point.sram_bytes < rival.sram_bytes and point.cycles > rival.cycles
-    return is_trade and flash - rival_flash > max(rival_flash, _TRIFLING_FLASH_BYTES)

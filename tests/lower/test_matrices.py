@@ -57,14 +57,6 @@ def test_skewed_tiles_with_adjoints_and_broadcast_batches():
     assert on_npu(builder.build(y)).kernel_counts["MUL"] == 12
 
 
-def test_performance_does_not_multiply_the_commands_to_save_sram(monkeypatch):
-    monkeypatch.setattr("compiler.selection._TRIFLING_FLASH_BYTES", 0)  # so that a small product will do
-    builder = ModelBuilder()
-    source = builder.build(matmul(builder, builder.input((64, 64)), builder.input((64, 64))))
-    outcome = compiled(source, verify=False)
-    assert len(outcome.kernels) <= 2 * len(outcome.operations)
-
-
 SHAPES = [((9, 12), (12, 10)), ((2, 3, 5, 8), (8, 4)), ((3, 1, 5, 8), (2, 8, 4)), ((5, 8), (3, 8, 1)), ((6, 4, 4),) * 2]
 
 
