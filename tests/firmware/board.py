@@ -12,9 +12,9 @@ import numpy as np
 
 from compiler.npu.isa import Region
 from compiler.sim.kernels import Evaluator
-from compiler.sim.workspace import Workspace
 from compiler.sim.operations import SHRAM, Dma, Kernel
 from compiler.sim.program import load_program
+from compiler.sim.workspace import Workspace
 from compiler.tflite.reader import read_model
 from compiler.tflite.schema import OPERATOR_NAMES
 from tests.firmware.add_methods import ADD_METHODS
