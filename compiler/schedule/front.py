@@ -33,6 +33,7 @@ _CUT_FOR_CACHE = 4  # cascades are tried once the least arena is within this man
 # weights add this share to the uncut feature maps: the application needs SRAM too.
 _STAGING_SHARE = 0.25
 _LEAST_STAGING_BYTES = 12 * 1024
+_CLIFF = 1.5  # that room doubles while the cycles fall by such a factor, as when it held not even one slice
 
 
 def find_front(scheduler: Scheduler) -> list[Candidate]:
@@ -48,10 +49,8 @@ def find_front(scheduler: Scheduler) -> list[Candidate]:
 
 def _in_one_arena(scheduler: Scheduler) -> Iterator[Candidate]:
     cuts = scheduler.cuts
-    floor, ceiling = cuts.least_bytes(), cuts.uncut_bytes
-    if staging_region(scheduler.target) is not None:
-        ceiling += max(int(ceiling * _STAGING_SHARE), _LEAST_STAGING_BYTES) // ALIGNMENT * ALIGNMENT
-    yield (roomiest := scheduler.candidate(scheduler.arena(cuts.fastest(ceiling), 0, 1), ceiling))
+    floor, (ceiling, roomiest) = cuts.least_bytes(), _roomiest(scheduler)
+    yield roomiest
     if not scheduler.target.is_sram(Region.ARENA):
         return
     arenas, leader = [roomiest.arena], None
@@ -65,6 +64,18 @@ def _in_one_arena(scheduler: Scheduler) -> Iterator[Candidate]:
         if leader.cycles <= roomiest.cycles * (_LEAST_HUGE_GAIN if leader.steps > _HUGE_STEPS else _NEAR_ENOUGH):
             break
     yield scheduler.candidate(min(arenas, key=Arena.size_bytes), 0)
+
+
+def _roomiest(scheduler: Scheduler) -> tuple[int, Candidate]:
+    """The budget at which the front ends, and its candidate."""
+    maps = scheduler.cuts.uncut_bytes
+    room = max(int(maps * _STAGING_SHARE), _LEAST_STAGING_BYTES) // ALIGNMENT * ALIGNMENT
+    room *= staging_region(scheduler.target) is not None
+    arena = scheduler.arena(scheduler.cuts.fastest(maps + room), 0, 1)
+    roomiest = scheduler.candidate(arena, maps + room)
+    while room and (roomier := scheduler.candidate(arena, maps + 2 * room)).cycles * _CLIFF < roomiest.cycles:
+        room, roomiest = 2 * room, roomier
+    return maps + room, roomiest
 
 
 def _with_cache(scheduler: Scheduler) -> Iterator[Candidate]:

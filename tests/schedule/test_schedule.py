@@ -112,3 +112,12 @@ def test_a_table_is_loaded_once_where_shram_keeps_it():
 
 def test_more_tables_than_slots():
     assert tables("ethos-u55-256", [0.01 + i / 500 for i in range(10)] + [0.01]) == 11
+
+
+def test_performance_stages_weights_whose_least_slice_is_larger_than_the_usual_room():
+    builder = ModelBuilder()
+    source = builder.build(builder.conv(builder.input((1, 12, 12, 48)), 32, (5, 5)))
+    staged, unstaged = (
+        compiled(source, system="Ethos_U55_Deep_Embedded", sram_limit=limit).summary for limit in (None, 20_000)
+    )
+    assert 1.5 * staged["cycles"] < unstaged["cycles"]
