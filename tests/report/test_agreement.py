@@ -108,7 +108,10 @@ def assert_addresses_agree(outcome, allocation, performance):
         for kernel, step in zip(npu.stream.kernels, steps, strict=False):
             for operand in (*kernel.inputs, kernel.ofm):
                 for piece in operand.pieces:
-                    assert_housed(npu, operand.region, *piece.bounds, step)
+                    reaches = [(size - 1) * stride for size, stride in zip(piece.shape, piece.strides, strict=True)]
+                    low = piece.address + sum(min(reach, 0) for reach in reaches)
+                    high = piece.address + sum(max(reach, 0) for reach in reaches) + piece.strides[-1]
+                    assert_housed(npu, operand.region, low, high, step)
             for span in filter(None, (kernel.weights, kernel.scales)):
                 assert_housed(npu, span.region, span.address, span.address + span.size_bytes, step)
         for dma in (each for each in npu.stream.operations if isinstance(each, Dma)):

@@ -5,7 +5,7 @@ from compiler.npu.isa import Region
 from compiler.schedule.options import find_layers
 from compiler.sim.operations import SHRAM, Dma, Kernel
 from examples.builder import ModelBuilder
-from tests.compiling import U55_SIZES, make_config, on_npu, optimised_graph
+from tests.compiling import U55_SIZES, compiled, make_config, on_npu, optimised_graph
 
 
 def network():
