@@ -39,11 +39,11 @@ def resolve_settings(accelerator: str, memory_mode: str | None = None, optimise:
     return Settings(target.accelerator.name, target.system.name, target.memory_mode.name, config.optimise)
 
 
-def compile_with_microkiln(source: Path, settings: Settings, folder: Path) -> Compiled:
+def compile_with_microkiln(source: Path, settings: Settings, folder: Path, module: str = "app") -> Compiled:
     config, output = folder / "config.json", folder / "microkiln"
     config.write_text(json.dumps(asdict(settings)))
     options = ("-c", str(config), "-o", str(output), "--no-verify")
-    cost = measure([sys.executable, "-m", "app", "compile", str(source), *options])
+    cost = measure([sys.executable, "-m", module, "compile", str(source), *options])
     return Compiled((output / "model.tflite").read_bytes(), cost)
 
 

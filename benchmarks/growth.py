@@ -60,40 +60,55 @@ class Family:
 FAMILIES = (Family(chain, 100, "layers"), Family(branches, 100, "layers"), Family(weights, 3, "MB"))
 
 
-def _cost(model: bytes, settings: Settings, repeats: int) -> Cost:
-    with tempfile.TemporaryDirectory(prefix="microkiln-bench-") as folder:
-        (source := Path(folder) / "source.tflite").write_bytes(model)
-        costs = [compile_with_microkiln(source, settings, Path(folder)).cost for _ in range(repeats)]
-    return min(costs, key=lambda cost: cost.seconds)
+@dataclass(frozen=True)
+class Figures:
+    whole: Cost
+    own_seconds: float  # without start-up
 
 
-def cells(name: str, start_up: Cost, small: Cost, large: Cost) -> list[str]:
+def _figures(model: bytes, settings: Settings) -> Figures:
+    with tempfile.TemporaryDirectory(prefix="microkiln-bench-") as name:
+        (source := Path(name) / "source.tflite").write_bytes(model)
+
+        def run(module: str) -> Cost:
+            (folder := Path(name) / module).mkdir()
+            return compile_with_microkiln(source, settings, folder, module).cost
+
+        return Figures(run("app"), float(run("benchmarks.after_start_up").last_line))
+
+
+def _best(runs: Sequence[Figures]) -> Figures:
+    whole = min((run.whole for run in runs), key=lambda cost: cost.seconds)
+    return Figures(whole, min(run.own_seconds for run in runs))
+
+
+def cells(name: str, small: Figures, large: Figures) -> list[str]:
     """Start-up would hide the growth in time, so the verdict leaves it out."""
-    growth, memory = large.seconds / small.seconds, large.peak_bytes / small.peak_bytes
-    own_seconds = small.seconds - start_up.seconds
-    net = (large.seconds - start_up.seconds) / own_seconds if own_seconds > 0 else float("inf")
+    whole, own = large.whole.seconds / small.whole.seconds, large.own_seconds / small.own_seconds
+    memory = large.whole.peak_bytes / small.whole.peak_bytes
     return [
         name,
-        f"{small.seconds:.2f} → {large.seconds:.2f} ({growth:.1f}×)",
-        f"{net:.1f}×",
-        f"{small.peak_bytes / 2**20:.0f} → {large.peak_bytes / 2**20:.0f} ({memory:.1f}×)",
-        verdict(net <= _MOST_TIME and memory <= _MOST_MEMORY),
+        f"{small.whole.seconds:.2f} → {large.whole.seconds:.2f} ({whole:.1f}×)",
+        f"{small.own_seconds:.3f} → {large.own_seconds:.3f} ({own:.1f}×)",
+        f"{small.whole.peak_bytes / 2**20:.0f} → {large.whole.peak_bytes / 2**20:.0f} ({memory:.1f}×)",
+        verdict(own <= _MOST_TIME and memory <= _MOST_MEMORY),
     ]
 
 
 def run_growth(families: Sequence[Family], settings: Settings, repeats: int) -> str:
-    start_up, rows = _cost(branches(2), settings, repeats + 1), []  # the first run also fills the caches
+    rows = []
     for family in families:
         sizes = family.small, 10 * family.small
         name = f"{family.make.__name__}, {sizes[0]:,} → {sizes[1]:,} {family.unit}"
         print(name, file=sys.stderr, flush=True)
-        rows.append(cells(name, start_up, *(_cost(family.make(size), settings, repeats) for size in sizes)))
+        models = list(map(family.make, sizes))
+        turns = [[_figures(model, settings) for model in models] for _ in range(repeats)]  # a busy spell slows both
+        rows.append(cells(name, *map(_best, zip(*turns, strict=True))))
     introduction = (
-        f"For `{settings.accelerator}`, `{settings.memory_mode}`, optimised for {settings.optimise}. Start-up, as in "
-        f"compiling two layers, is {start_up.seconds:.2f} s. The targets are {_MOST_TIME}× the time without it, and "
-        f"{_MOST_MEMORY}× the memory."
+        f"For `{settings.accelerator}`, `{settings.memory_mode}`, optimised for {settings.optimise}; the best of "
+        f"{repeats}. The targets are {_MOST_TIME}× the time without start-up, and {_MOST_MEMORY}× the memory."
     )
-    header = ["Network", "Whole process, s", "Without start-up", "Peak memory, MiB", "Verdict"]
+    header = ["Network", "Whole process, s", "Without start-up, s", "Peak memory, MiB", "Verdict"]
     return f"{introduction}\n\n{table(header, rows)}"
 
 

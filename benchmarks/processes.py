@@ -29,6 +29,7 @@ class CommandError(Exception):
 class Cost:
     seconds: float
     peak_bytes: int
+    last_line: str = ""  # of what it printed
 
 
 def measure(command: Sequence[str]) -> Cost:
@@ -43,4 +44,4 @@ def measure(command: Sequence[str]) -> Cost:
     status, seconds, peak = result.stdout.split()
     if int(status):
         raise CommandError(f"exit {status}: {last_line}")
-    return Cost(float(seconds), int(peak) * _MAXRSS_UNIT_BYTES)
+    return Cost(float(seconds), int(peak) * _MAXRSS_UNIT_BYTES, last_line)

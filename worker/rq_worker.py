@@ -151,7 +151,7 @@ def preload() -> None:
 def main() -> int:
     configure_logging()
     if not is_native():
-        log.warning("The weight encoder runs as plain Python, which is slow: install a C compiler, then reinstall")
+        log.warning("The compiler runs as plain Python, which is slow: install a C compiler, then reinstall")
     try:
         jobs = open_jobs(os.environ[settings.REDIS_URL], Path(os.environ[settings.DATA_DIR]))
         worker = CompileWorker(jobs, read_limits())

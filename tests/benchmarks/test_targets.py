@@ -19,8 +19,9 @@ def test_a_target_is_missed_by_its_mean_or_by_its_worst_model():
 
 
 def test_start_up_does_not_hide_growth():
-    _, whole, net, _, verdict = growth.cells("chain", Cost(1, 50), Cost(1.5, 50), Cost(11, 100))
-    assert (whole, net, verdict) == ("1.50 → 11.00 (7.3×)", "20.0×", "MISSED")
+    small, large = growth.Figures(Cost(1.5, 50), 0.5), growth.Figures(Cost(11, 100), 10)
+    _, whole, own, _, verdict = growth.cells("chain", small, large)
+    assert (whole, own, verdict) == ("1.50 → 11.00 (7.3×)", "0.500 → 10.000 (20.0×)", "MISSED")
 
 
 @pytest.mark.parametrize("make", [growth.chain, growth.branches])

@@ -1,0 +1,22 @@
+"""Runs a `microkiln` command with all of the compiler already imported, and prints its seconds as the last line.
+
+Start-up varies by more than a small model takes, so it cannot be measured apart and subtracted.
+"""
+
+import sys
+import time
+from importlib import import_module
+from pkgutil import walk_packages
+
+import compiler
+from app.cli import main
+from worker.brief_process import spare_housekeeping
+
+if __name__ == "__main__":
+    spare_housekeeping()
+    for name in f"app.commands.{sys.argv[1]}", *(each.name for each in walk_packages(compiler.__path__, "compiler.")):
+        import_module(name)
+    started = time.perf_counter()
+    status = main()
+    print(time.perf_counter() - started, file=sys.stderr)
+    sys.exit(status)
