@@ -1,4 +1,4 @@
-"""What an operation reads and writes, and whether that lies within its regions."""
+"""What an operation reads and writes, and whether those accesses have a defined result."""
 
 from compiler.records import record
 from compiler.sim.addressing import FeatureMap, Span
@@ -51,7 +51,7 @@ def accesses_of(operation: Kernel | Dma, regions: dict[int, Extent]) -> Accesses
     return Accesses(maps, streams, maps + streams, written, clobbered)
 
 
-def region_violations(accesses: Accesses, regions: dict[int, Extent]) -> Violations:
+def access_violations(accesses: Accesses, regions: dict[int, Extent]) -> Violations:
     """The hardware checks no bounds: a stray access reads or wrecks whatever lies there."""
     for footprint in (*accesses.reads, accesses.clobbered):
         extent = regions.get(footprint.region)
@@ -62,3 +62,6 @@ def region_violations(accesses: Accesses, regions: dict[int, Extent]) -> Violati
             yield "region_bounds", f"the {footprint} spans bytes {span}, and the region has {extent.size_bytes:,}"
         elif footprint is accesses.clobbered and extent.is_constant:
             yield "constant_write", f"the {footprint} is written over constants"
+        elif footprint is accesses.clobbered and accesses.written.overlaps_itself():
+            # Nobody knows which write wins. And only this bounds the size of an OFM, and so the work of following it.
+            yield "overlap", "two elements of the OFM share an address"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from compiler.sim.accesses import accesses_of, region_violations
+from compiler.sim.accesses import access_violations, accesses_of
 from compiler.sim.blocks import block_violations
 from compiler.sim.contents import Contents
 from compiler.sim.faults import Finding
@@ -50,7 +50,7 @@ def _stream_findings(npu: NpuOperator, accelerator: Accelerator, followed: dict[
             continue
         accesses = accesses_of(operation, npu.regions)
         found = undefined[operation.form].copy() if isinstance(operation, Kernel) else []
-        found += region_violations(accesses, npu.regions)
+        found += access_violations(accesses, npu.regions)
         if found:
             followed.pop(npu.subgraph, None)
             contents, pipeline = None, Pipeline(accelerator, npu.regions)

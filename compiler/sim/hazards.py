@@ -53,8 +53,6 @@ class Pipeline:
         found = _unawaited(issued, self._dmas) if self._dmas else []
         if accesses.clobbered.overlaps_any(accesses.reads):
             found += self._overwritten_inputs(kernel, accesses)
-        if accesses.written.overlaps_itself():
-            found.append(("overlap", "two elements of the OFM share an address"))
         for earlier in self._kernels:
             for stream in accesses.streams:
                 if stream.overlaps(earlier.accesses.clobbered):

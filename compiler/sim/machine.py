@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler.errors import InputError
-from compiler.sim.accesses import accesses_of, region_violations
+from compiler.sim.accesses import access_violations, accesses_of
 from compiler.sim.addressing import Bytes
 from compiler.sim.faults import Finding, NpuFault
 from compiler.sim.kernels import Evaluator, Regions
@@ -175,7 +175,7 @@ class Machine:
         for operation in npu.stream.operations:
             if not isinstance(operation, Wait):
                 undefined = undefined_results(operation) if isinstance(operation, Kernel) else ()
-                for rule, message in (*undefined, *region_violations(accesses_of(operation, npu.regions), npu.regions)):
+                for rule, message in (*undefined, *access_violations(accesses_of(operation, npu.regions), npu.regions)):
                     raise _fault(Finding(rule, npu.ordinal, operation.offset, message))
 
     def _run_npu(self, npu: NpuOperator, observer: Observer | None) -> None:

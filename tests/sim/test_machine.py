@@ -14,7 +14,18 @@ from compiler.sim.faults import NpuFault
 from compiler.sim.machine import Machine
 from compiler.sim.program import load_program
 from compiler.tflite.model import Operator, Quantisation, Tensor
-from tests.sim.streams import GLOBAL_SCALE, OFM_INT8, copy, dma, model_of, npu_operator, op, plan, with_graph
+from tests.sim.streams import (
+    GLOBAL_SCALE,
+    OFM_INT8,
+    broken_rules,
+    copy,
+    dma,
+    model_of,
+    npu_operator,
+    op,
+    plan,
+    with_graph,
+)
 from tests.sim.test_checks import BROKEN, LEGAL, add, load_table, then_on_the_cpu
 
 RAMP = np.arange(-128, 128, dtype=np.int8)
@@ -160,3 +171,11 @@ def test_a_cpu_operator_updates_its_variables_and_passes_opaque_values():
 def test_stops_where_the_result_is_undefined(rule):
     with pytest.raises(NpuFault, match=rule):
         run(next(iter(BROKEN[rule].values())))
+
+
+def test_a_vast_ofm_in_a_few_bytes_is_refused_without_being_followed():
+    strides = {f"{operand}_STRIDE_{axis}": 0 for operand in ("IFM", "OFM") for axis in "XY"}
+    model = model_of(copy(0, 256, (65536, 65536, 16), **strides))
+    assert broken_rules(model) == {"overlap"}
+    with pytest.raises(NpuFault, match="share an address"):
+        run(model)
