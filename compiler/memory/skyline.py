@@ -50,6 +50,8 @@ class Skyline:
     def find(self, size_bytes: int, settled: int) -> bool:
         """Whether there is room. If so, `found_at` is the lowest of the places that are free soonest, and
         `found_free_after` the last step that uses it. Any place that is free after step `settled` will do."""
+        if size_bytes < 1:  # the search would run past the last segment
+            raise ValueError(f"a buffer cannot have {size_bytes} bytes")
         self.found_free_after, first, top = _IN_USE, 0, self._starts[self._count - 1]
         while self._starts[first] + size_bytes <= top:
             busiest = index = first

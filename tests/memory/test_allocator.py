@@ -1,6 +1,7 @@
 import random
 from itertools import combinations, pairwise
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -77,3 +78,8 @@ def test_the_skyline_finds_the_place_that_is_free_soonest(uses, size):
     best = min((max(busy[start : start + size]), start) for start in range(41 - size))
     found = (skyline.found_free_after, skyline.found_at) if skyline.find(size, -1) else None
     assert found == (best if best[0] < IN_USE else None)
+
+
+def test_the_skyline_refuses_an_empty_buffer():
+    with pytest.raises(ValueError, match="0 bytes"):
+        Skyline(40).find(0, -2)

@@ -13,7 +13,7 @@ from compiler.npu.weights.alphabet import Alphabet
 from compiler.npu.weights.bitstream import NO_RUNS, Slice, StreamWriter
 from compiler.npu.weights.encoder import Encoder, is_native
 from compiler.npu.weights.order import Traversal, WeightOrder, reorder, stream_length
-from compiler.npu.weights.survey import Section
+from compiler.npu.weights.survey import Section, rough_bits_before
 from compiler.sim.weight_decoder import decode_weight_stream
 from compiler.tflite.reader import read_model
 from tests.corpus import corpus_names, corpus_path
@@ -177,6 +177,11 @@ def test_a_stream_does_not_depend_on_those_before_it(values):
 def test_what_no_stream_can_hold_is_refused(function, values):
     with pytest.raises(ValueError, match="weight"):
         function(np.array(values, np.int16))
+
+
+def test_weights_with_no_channels_are_refused():
+    with pytest.raises(ValueError, match="0 channels"):
+        rough_bits_before(np.zeros(0, np.int16).data, 0)
 
 
 def layer_streams(name):

@@ -92,6 +92,8 @@ class Section:
 
 def rough_bits_before(weights: memoryview, channels: int) -> list[int]:
     """About what the channels before each one take, and then all of them, if each is coded in one mode."""
+    if channels < 1:  # in C, dividing by 0 ends the process
+        raise ValueError(f"weights cannot have {channels} channels")
     length, total = len(weights) // channels, 0
     before = [0]
     for channel in range(channels):
