@@ -96,7 +96,7 @@ def require_sound_cpu_operators(model: Model, graphs: Mapping[int, Graph]) -> No
             operator = subgraph.operators[position]
             if fault := form_fault(Node.of(subgraph, operator), shapes_hold=unsettled.isdisjoint(operator.inputs)):
                 place = f"Operator {position} ({operator.type}){f' of subgraph {number}' if number else ''}"
-                message = f"{place} is malformed, so no runtime can run it: {fault}. Convert the model again."
+                message = f"{place} is malformed, so TFLite Micro cannot run it: {fault}. Convert the model again."
                 raise ModelError(message, operator=position)
 
 

@@ -62,6 +62,7 @@ MALFORMED = {
     "its dilationWFactor is -1": convolution(dilationWFactor=-1),
     "its padding is 6": convolution(padding=6),
     "must be above 2^-26": lambda b: b.softmax(b.input((1, 4)), beta=0.0),
+    "its output's scale is 1e-09": lambda b: b.binary("SUB", b.input(MAP), b.input(MAP), out=(1e-9, 0)),
     "must be above 2^-19": lambda b: b.binary("ADD", b.input(MAP), b.input(MAP), out=(1e-9, 0)),
     "must have 4 axes": convolution(shape=(4, 4, 8)),
     "does not fit an input of 7 channels": convolution(shape=(1, 4, 4, 7)),

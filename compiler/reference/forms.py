@@ -60,7 +60,7 @@ def _options(node: Node) -> Faults:
 
 
 def _scales(node: Node) -> Faults:
-    """The runtimes abort on a multiplier that is on the wrong side of 1."""
+    """The runtimes abort on a multiplier that is on the wrong side of 1. LiteRT takes such a SUB; no board would."""
     kind, tensors = node.operator.type, (*node.inputs, *node.outputs)
     if kind not in ("ADD", "SOFTMAX", "SUB") or node.input(0).type not in _HEADROOM_BITS:
         return

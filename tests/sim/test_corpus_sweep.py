@@ -21,7 +21,8 @@ FAULTS = {
     ("mul_add_batch8_int16", "current"): "by up to 1)",
     ("svdf_keyword_int8", "legacy"): "exposed_state",
     ("deepfilternet2_gru_int16", "current"): "BATCH_MATMUL",
-    ("deeplabv3_mnv2_050_513_uint8", "current"): "by up to 4)",  # uint8 convolutions, each off by one now and then
+    # uint8 convolutions, each off by one now and then. How far that adds up to depends on the inputs.
+    ("deeplabv3_mnv2_050_513_uint8", "current"): "of operator 69 (RESIZE_BILINEAR) differs",
     ("deeplabv3_mnv2_050_513_uint8", "legacy"): "interfaces differ",  # it adds an axis to ARG_MAX's output
 }
 CRASHES = {("deepfilternet2_gru_int16", "legacy")}
