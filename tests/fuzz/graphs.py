@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compiler.target.memories import MEMORY_MODES, SYSTEMS
 from tests.compiling import U55_SIZES
-from tests.fuzz.steps import Draft, DraftBuilder, Unsuitable
+from tests.fuzz.steps import Draft, DraftBuilder, Unsuitable, need
 
 _MAX_ELEMENTS = 40_000
 _MAX_RANK = 6
@@ -96,6 +96,7 @@ def _try_step(draft, steps):
     before = len(builder.tensors), len(builder.operators), len(builder.inputs)
     try:
         made = draft.rng.choice(steps)(draft, draft.pick())
+        need(all(map(builder.is_runnable, builder.operators[before[1] :])))
         tensors = [builder.tensors[index] for index in made]
         if all(0 < tensor.elements <= _MAX_ELEMENTS and len(tensor.shape) <= _MAX_RANK for tensor in tensors):
             draft.pool.extend(made)

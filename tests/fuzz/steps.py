@@ -32,12 +32,13 @@ class DraftBuilder(ModelBuilder):
         need(self.tensors[tensor].quantisation)
         return super().scaling(tensor)
 
-    def operator(self, kind, inputs, output, table=None, **options):
+    def is_runnable(self, operator):
         """TFLite Micro aborts on a sum whose scale is far finer than its inputs', so that is no valid graph."""
-        if kind in ("ADD", "SUB") and all(self.tensors[each].quantisation for each in (*inputs, output)):
-            headroom = 2**14 if self.tensors[inputs[0]].type == "INT16" else 2**19
-            need(max(self.scaling(each)[0] for each in inputs) < headroom * self.scaling(output)[0])
-        return super().operator(kind, inputs, output, table, **options)
+        tensors = [self.tensors[each] for each in (*operator.inputs, *operator.outputs)]
+        if operator.type not in ("ADD", "SUB") or not all(each.quantisation for each in tensors):
+            return True
+        *inputs, output = (each.quantisation.scales[0] for each in tensors)
+        return max(inputs) < (2**14 if tensors[0].type == "INT16" else 2**19) * output
 
 
 def on_quantised(step):
