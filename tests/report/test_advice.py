@@ -155,7 +155,7 @@ def test_waiting_for_flash_is_halved_by_half_the_weights_or_twice_the_bandwidth(
 
 
 def test_layers_that_only_just_wait_for_flash_are_not_promised_half_their_time():
-    outcome = quickly(convolutions(64, size=12, layers=3), sram_limit=1 << 20)
+    outcome = quickly(convolutions(56, size=12, layers=3), sram_limit=1 << 20)
     advice = advice_of(outcome, "constants_in_sram")
     gain = saved(outcome.summary, with_keys(outcome, advice["config"]), "cycles")
     assert advice["gain"] == pytest.approx(gain, abs=0.04)

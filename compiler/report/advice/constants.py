@@ -41,7 +41,7 @@ def slow_constants(facts: Facts) -> Iterator[Advice]:
     if sram := _sram_to_hold_all(facts):
         config = {"memory_mode": "Sram_Only"}
         text += (
-            f"They would fit in SRAM: {settings(config)} should save {saved} or more, in about {size(sram)}, "
+            f"They would fit in SRAM: {settings(config)} should save roughly {saved}, in about {size(sram)}, "
             "if the firmware copies the model there."
         )
         yield Advice("constants_in_sram", "time", share, text, config)
