@@ -15,9 +15,15 @@ SUPPORT = "compiler._cython_support"
 # Python does, and the output must be the same on every machine.
 FLAGS = ["-O1", "-g0", "-ffp-contract=off"]
 # The weight codec's loops repay a longer build.
-CODEC_FLAGS = [*FLAGS, "-O2"]
+CODEC_FLAGS = [*FLAGS, "-O2", "-ftree-vectorize", "-fpeel-loops"]
 # Verification's loops over whole tensors must be vectorised.
 VECTORISED = {"compiler.sim.arithmetic", "compiler.sim.taps", "compiler.sim.transfer", "compiler.reference.loops"}
+
+
+def flags_of(name):
+    if name in VECTORISED:
+        return [*FLAGS, "-O3"]
+    return CODEC_FLAGS if "weight" in name else FLAGS
 
 
 def extensions():
@@ -26,10 +32,7 @@ def extensions():
     modules[SUPPORT] = "build/cython/compiler/_cython_support.c"
     Path(modules[SUPPORT]).parent.mkdir(parents=True, exist_ok=True)
     built = cythonize(
-        [
-            Extension(name, [source], extra_compile_args=CODEC_FLAGS if "weight" in name else FLAGS)
-            for name, source in modules.items()
-        ],
+        [Extension(name, [source], extra_compile_args=flags_of(name)) for name, source in modules.items()],
         build_dir="build/cython",
         nthreads=os.cpu_count(),
         shared_utility_qualified_name=SUPPORT,
@@ -39,8 +42,6 @@ def extensions():
     for extension in built:
         # With no C compiler the modules run as plain Python. Set here, because cythonize drops the flag.
         extension.optional = True
-        if extension.name in VECTORISED:
-            extension.extra_compile_args = [*extension.extra_compile_args, "-O3"]
     return built
 
 

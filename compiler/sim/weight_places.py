@@ -1,5 +1,4 @@
 # cython: wraparound=False, initializedcheck=False
-# distutils: extra_compile_args = -fpeel-loops
 """Walks a stream's values in the order in which the NPU reads them, and puts each in its place in the filters."""
 
 from typing import TYPE_CHECKING

@@ -1,5 +1,4 @@
 # cython: wraparound=False, initializedcheck=False
-# distutils: extra_compile_args = -fpeel-loops
 """The serial loop of the weight decoder. Plain Python that Cython compiles, with its C types in the `.pxd`.
 
 A stream is a run of slices. A slice codes indices (Golomb-Rice, through a palette) and, optionally, the run of zeros

@@ -1,5 +1,4 @@
 # cython: cdivision=True
-# distutils: extra_compile_args = -ftree-vectorize -fpeel-loops
 """Alphabets, which say what index stands for each code, and the search for the best.
 
 Small indices are cheap. The first indices name the entries of a palette; the rest name codes in rising order, from the

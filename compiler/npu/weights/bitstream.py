@@ -1,5 +1,4 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-# distutils: extra_compile_args = -ftree-vectorize -fpeel-loops
 """Writes slices of weight codes as the bits that the NPU decodes. It makes no choices.
 
 A slice is a header and then rounds. In each round two lanes, one of indices and one of zero runs, give a fixed number

@@ -1,5 +1,4 @@
 # cython: boundscheck=False, wraparound=False, initializedcheck=False
-# distutils: extra_compile_args = -ftree-vectorize -fpeel-loops
 """The order in which the NPU reads a weight tensor, with the filler zeros that it expects."""
 
 from enum import Enum

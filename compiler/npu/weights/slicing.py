@@ -1,5 +1,4 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-# distutils: extra_compile_args = -ftree-vectorize -fpeel-loops
 """Cuts a piece of a section into slices, and gives each its alphabet and mode, for the fewest bits.
 
 It is a shortest path. A *state* is an alphabet, a run mode and an index mode. At each step a path stays in its state

@@ -1,5 +1,4 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-# distutils: extra_compile_args = -ftree-vectorize -fpeel-loops
 """Quick passes over weights, which gather what the searches go by.
 
 A weight's *code* is 2·|w|, plus 1 if it is negative. Codes are taken in *granules* of 8: an input group, in which
